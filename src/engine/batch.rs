@@ -42,7 +42,7 @@ struct Shape {
     /// Lanes that start as soon as there is work. More start only for a full batch.
     eager_lanes: usize,
     max_lanes: usize,
-    /// Batches hold the locks that `apply` takes, so after trouble commands go alone for a while.
+    /// After trouble, commands go alone for a while.
     is_wary: bool,
 }
 
@@ -146,10 +146,8 @@ impl<W: Workflow> Queue<W> {
             let Some(document) = state.ready.pop_front() else {
                 break;
             };
-            let (waiting, mut jobs) = (
-                state.documents.entry(document.clone()).or_default(),
-                Vec::new(),
-            );
+            let waiting = state.documents.entry(document.clone()).or_default();
+            let mut jobs = Vec::with_capacity(waiting.len().min(most_commands - commands));
             while commands < most_commands && bytes < MAX_BATCH_BYTES {
                 // A filter is matched in SQL, so the commands before it must have been written.
                 let Some(job) =
@@ -177,6 +175,11 @@ impl<W: Workflow> Queue<W> {
             let later = state.documents.entry(document).or_default();
             jobs.into_iter().rev().for_each(|job| later.push_front(job));
         }
+    }
+
+    /// Whether batches hold the locks that `apply` takes.
+    pub fn is_wary(&self) -> bool {
+        self.shape.is_wary
     }
 
     /// A batch failed or was slow.

@@ -123,6 +123,7 @@ impl<W: Workflow> Runner<W> {
             0,
         );
         let (mut parts, mut gathering, mut is_split) = (vec![batch], None, false);
+        let is_wary = self.engine.queue.is_wary();
         while let Some(mut groups) = parts.pop() {
             let commands: Vec<_> = groups
                 .iter()
@@ -131,7 +132,7 @@ impl<W: Workflow> Runner<W> {
                 .collect();
             let is_lone = commands.len() == 1;
             // The parts of a failed batch are waiting for one another, so none of them may wait for a lock.
-            let patience = if !is_split && (is_lone || self.engine.binding.has_apply) {
+            let patience = if is_wary || is_lone && !is_split {
                 Patience::Brief
             } else {
                 Patience::None
@@ -152,11 +153,7 @@ impl<W: Workflow> Runner<W> {
                         .iter_mut()
                         .for_each(|group| fail(&mut group.jobs, &error));
                 }
-                Err(_)
-                    if self.engine.binding.has_apply
-                        && !is_lone
-                        && !self.context.store.has_one_writer() =>
-                {
+                Err(_) if is_wary && !is_lone => {
                     taken.documents.clear();
                     self.engine.queue.put_back(groups);
                     return None;
