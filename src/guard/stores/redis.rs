@@ -20,21 +20,27 @@ static RELEASE: LazyLock<Script> = LazyLock::new(|| if_owner("'DEL', KEYS[1]"));
 
 /// Lua that sets `now`, in milliseconds.
 const NOW: &str = "local time = redis.call('TIME')
-    local now = time[1] * 1000 + math.floor(time[2] / 1000)";
+    local now = time[1] * 1000 + time[2] / 1000";
 
 /// Lua that ends the script unless `ARGV[1]` is a live token.
 const IF_LIVE: &str = "local expiry = redis.call('ZSCORE', KEYS[1], ARGV[1])
-    if not expiry or tonumber(expiry) <= now then return 0 end";
+    if not expiry or expiry + 0 <= now then return 0 end";
 
-/// Lua that adds the token `ARGV[2]` with the lifetime `ARGV[3]`. The set outlives its tokens.
-const ADD: &str = "redis.call('ZADD', KEYS[1], string.format('%d', now + ARGV[3]), ARGV[2])
-    if redis.call('PEXPIRE', KEYS[1], ARGV[3], 'NX') == 0 then
-        redis.call('PEXPIRE', KEYS[1], ARGV[3], 'GT')
+/// Lua that adds the token `ARGV[2]` with the lifetime `ARGV[3]`, and ends the script if the set is
+/// new. The set outlives its tokens.
+const ADD: &str = "local expiry = string.format('%d', now + ARGV[3])
+    redis.call('ZADD', KEYS[1], expiry, ARGV[2])
+    if redis.call('PEXPIREAT', KEYS[1], expiry, 'NX') == 1 then return 1 end
+    redis.call('PEXPIREAT', KEYS[1], expiry, 'GT')";
+
+/// Lua that drops tokens up to the rank `ARGV[1]`. If the new one was among them, another goes instead.
+const TRIM: &str = "if redis.call('ZREMRANGEBYRANK', KEYS[1], '0', ARGV[1]) > 0
+        and redis.call('ZADD', KEYS[1], expiry, ARGV[2]) == 1 then
+        redis.call('ZREMRANGEBYRANK', KEYS[1], '1', '1')
     end";
 
-/// The arguments are minus the cap, a token and its lifetime.
-static ISSUE: LazyLock<Script> =
-    LazyLock::new(|| on_tokens(&["redis.call('ZREMRANGEBYRANK', KEYS[1], '0', ARGV[1])", ADD]));
+/// The arguments are the last rank beyond the cap, a token and its lifetime.
+static ISSUE: LazyLock<Script> = LazyLock::new(|| on_tokens(&[ADD, TRIM]));
 
 /// The arguments are a token, and perhaps the next one and its lifetime.
 static SPEND: LazyLock<Script> = LazyLock::new(|| {
@@ -171,7 +177,7 @@ impl<C: ConnectionLike + Clone + Send + Sync + 'static> LeaseStore for Redis<C> 
     }
 
     async fn issue(&self, token: &LeaseId, lifetime: Duration, cap: u32) -> Result<()> {
-        let args = (-i64::from(cap), &token.name, millis(lifetime));
+        let args = (-1 - i64::from(cap), &token.name, millis(lifetime));
         self.run(&ISSUE, token, args).await.map(drop)
     }
 

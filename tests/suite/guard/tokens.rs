@@ -15,6 +15,7 @@ on_each_store!(
     a_token_is_good_only_in_its_scope,
     a_token_expires,
     a_full_scope_drops_its_oldest_token,
+    a_full_scope_keeps_a_new_token_that_expires_first,
     an_exchange_gives_one_next_token,
     a_rollback_gives_back_only_a_token_in_sql,
     a_resubmit_lands_on_the_first_result,
@@ -101,6 +102,19 @@ async fn a_full_scope_drops_its_oldest_token(_: &Db, store: &Store) {
     assert!((1..=3).contains(&live.count()));
     tokens.spend("bob", &bystander).await.unwrap();
     assert_fails!(tokens.cap(0).issue("ada").await, Error::Limit { .. }, "cap");
+}
+
+async fn a_full_scope_keeps_a_new_token_that_expires_first(_: &Db, store: &Store) {
+    let tokens = Tokens::new(&store.leases).cap(2);
+    let (mut issued, mut spent) = (Vec::new(), Vec::new());
+    for hours in [2, 3, 1] {
+        let tokens = tokens.clone().lifetime(Duration::from_hours(hours));
+        issued.push(tokens.issue("ada").await.unwrap());
+    }
+    for token in issued {
+        spent.push(tokens.spend("ada", &token).await.is_ok());
+    }
+    assert_eq!(spent, [false, true, true]);
 }
 
 async fn an_exchange_gives_one_next_token(_: &Db, store: &Store) {
