@@ -6,11 +6,10 @@ use std::time::Duration;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use super::Leases;
 use super::stores::check_term;
-use crate::store::leases::{DONE, Grant, LeaseId};
+use crate::store::leases::{DONE, Grant, LeaseId, new_owner};
 use crate::{Error, Result, locked};
 
 /// How long a dead process keeps what it held.
@@ -42,7 +41,7 @@ pub(crate) struct Lease {
 impl Held {
     pub async fn take(leases: &Leases, id: LeaseId, term: Duration) -> Result<Taking> {
         check_term("the milliseconds of a lease", term)?;
-        let (owner, mut sent) = (hex::encode(Uuid::new_v4()), Instant::now());
+        let (owner, mut sent) = (new_owner(), Instant::now());
         match leases.0.take(&id, &owner, term).await? {
             Grant::Won => {}
             Grant::Held => return Ok(Taking::Held),

@@ -11,6 +11,7 @@ use super::{Lock, Row, Session, Sql, clock, sql, value_text};
 use crate::Result;
 
 const TABLE: &str = "onceflow_leases";
+const COLUMNS: &[&str] = &["kind", "scope", "name", "owner", "expires_micros"];
 
 /// The owner of a message that has been processed. Real owners are hexadecimal.
 pub(crate) const DONE: &str = "done";
@@ -55,6 +56,10 @@ impl Grant {
     }
 }
 
+pub(crate) fn new_owner() -> String {
+    hex::encode(Uuid::new_v4())
+}
+
 /// `statement`, for the leases of the same kind and scope as `id`.
 fn in_scope(session: &Session, mut statement: Sql, id: &LeaseId) -> Sql {
     let (scope, kind) = (session.dialect.exact(&id.scope), <&str>::from(id.kind));
@@ -90,8 +95,8 @@ fn insert(session: &Session, id: &LeaseId, owner: &str, term: Duration) -> Sql {
     let (dialect, now) = (session.dialect, session.dialect.now());
     sql!(
         format!(
-            "INSERT INTO {TABLE} (kind, scope, name, owner, expires_micros) \
-             VALUES (?, ?, ?, ?, {now} + ?)"
+            "INSERT INTO {TABLE} ({}) VALUES (?, ?, ?, ?, {now} + ?)",
+            COLUMNS.join(", ")
         ),
         <&str>::from(id.kind),
         dialect.exact(&id.scope),
@@ -213,7 +218,7 @@ pub(super) async fn mark_rows(session: &Session, table: &str, ids: Vec<Vec<Value
         hex::encode(Sha256::digest(parts.join("/")))
     };
     let names: BTreeSet<_> = ids.into_iter().map(name).collect();
-    let (kind, owner) = (<&str>::from(Kind::Row), Uuid::new_v4().simple().to_string());
+    let (kind, owner) = (<&str>::from(Kind::Row), new_owner());
     let mark = |name| {
         [
             kind.into(),
@@ -223,8 +228,8 @@ pub(super) async fn mark_rows(session: &Session, table: &str, ids: Vec<Vec<Value
             0_i64.into(),
         ]
     };
-    let columns = ["kind", "scope", "name", "owner", "expires_micros"];
-    for insert in dialect.insert(TABLE, &columns, names.into_iter().flat_map(mark).collect()) {
+
+    for insert in dialect.insert(TABLE, COLUMNS, names.into_iter().flat_map(mark).collect()) {
         session
             .execute(upsert(session, insert, "owner = new(owner)"))
             .await?;

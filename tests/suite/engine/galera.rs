@@ -27,6 +27,7 @@ on_galera!(
     every_acknowledged_command_is_stored_once,
     a_self_loop_that_changes_no_column_still_conflicts,
     a_row_locked_on_two_nodes_lets_one_transaction_commit,
+    two_spellings_of_a_composite_key_conflict,
     an_aborted_transaction_takes_no_more_writes,
     a_node_sees_what_another_has_acknowledged,
 );
@@ -98,6 +99,35 @@ async fn a_row_locked_on_two_nodes_lets_one_transaction_commit(db: &Db) {
     let (txn, _) = nodes[0].flow.within(txn, lock).await.unwrap();
     assert_eq!(nodes[1].flow.transaction(lock).await.unwrap().len(), 1);
     assert_fails!(txn.commit().await.map_err(Error::from), Error::Conflict(_));
+}
+
+entity!(seat, #[sea_orm(table_name = "seats")] {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub hall: String,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub number: i32,
+});
+
+async fn two_spellings_of_a_composite_key_conflict(db: &Db) {
+    let nodes = nodes(db).await;
+    db.create_table(seat::Entity).await;
+    db.execute("INSERT INTO seats VALUES ('east', 1), ('east', 2)")
+        .await;
+    let lock = |hall: &'static str, number: i32| {
+        async move |tx: &Tx| {
+            let (id, wait) = ((hall.to_owned(), number), Duration::from_secs(5));
+            rows::lock::<seat::Entity>(tx, [id], LockFor::Update, wait).await
+        }
+    };
+    for (number, conflicts) in [(1, true), (2, false)] {
+        let txn = nodes[0].flow.db().begin().await.unwrap();
+        let (txn, _) = nodes[0].flow.within(txn, lock("east", 1)).await.unwrap();
+        let locked = nodes[1].flow.transaction(lock("EAST", number)).await;
+        assert_eq!(
+            (locked.unwrap().len(), txn.commit().await.is_err()),
+            (1, conflicts)
+        );
+    }
 }
 
 /// Galera's silent abort cannot be had on demand, so this ends the transaction by hand.
