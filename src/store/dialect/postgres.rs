@@ -226,11 +226,15 @@ fn write_join(sql: &mut Sql, fields: &[Field]) {
     );
 }
 
+/// In a select list `unnest` streams its rows. In FROM it would store each array's first.
 fn unnest(sql: &mut Sql, columns: Vec<Vec<Value>>) {
-    let width = columns.len();
-    sql.push("unnest(")
-        .list(", ", columns, |sql, column| _ = sql.bind(array(column)));
-    sql.push(") AS onceflow_set(")
-        .list(", ", 0..width, |sql, at| _ = sql.push(&cell(at)));
-    sql.push(")");
+    let columns = columns.into_iter().enumerate();
+    sql.push("(SELECT ")
+        .list(", ", columns, |sql, (at, column)| {
+            sql.push("unnest(")
+                .bind(array(column))
+                .push(") AS ")
+                .push(&cell(at));
+        });
+    sql.push(") AS onceflow_set");
 }
