@@ -6,15 +6,17 @@
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
 use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, ExecResult,
-    QueryResult, RuntimeErr, Statement, Value,
+    QueryResult, RuntimeErr, Statement, Value, Values,
 };
 use sea_query_sqlx::SqlxValues;
 use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, Executor};
+use sqlx::{AssertSqlSafe, Either, Executor};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::{Dialect, Patience};
 use crate::{Error, Result};
 
 /// Runs the same code on whichever driver is behind a `Pool` or a `Driver`.
@@ -116,10 +118,13 @@ impl Pool {
             turn: None,
             back_to_back: false,
             in_transaction: false,
+            unsent_begin: None,
             mid_statement: false,
         })
     }
 }
+
+type Reply = (ExecResult, Vec<QueryResult>);
 
 /// A connection of the pool's. However it is dropped, it goes back with no open transaction.
 pub(super) struct Pooled {
@@ -130,6 +135,8 @@ pub(super) struct Pooled {
     /// It was taken right after another was done with, so the next one will probably be too.
     pub back_to_back: bool,
     pub in_transaction: bool,
+    /// Goes before each statement until it has succeeded, so none can run outside the transaction.
+    unsent_begin: Option<String>,
     mid_statement: bool,
 }
 
@@ -148,14 +155,55 @@ impl Pooled {
         no_driver()
     }
 
-    pub async fn script(&mut self, script: &str) -> Result<ExecResult, DbErr> {
-        let script = AssertSqlSafe(script.to_owned());
-        self.run(async |driver| each!(Driver, driver, conn => conn.execute(script).await.map(Into::into)))
-            .await
+    /// Text with no `values` is not prepared, and may hold several statements on any database.
+    async fn send(
+        &mut self,
+        mut text: String,
+        values: Option<Values>,
+        is_cached: bool,
+    ) -> Result<Reply, DbErr> {
+        let mut begin = self.unsent_begin.take();
+        if let Some(begin) = &begin {
+            text = format!("{begin}; {text}");
+        }
+        let text = AssertSqlSafe(text);
+        let call = async |driver: &mut Driver| {
+            each!(Driver, driver, conn => {
+                let replies = match values {
+                    Some(values) => conn.fetch_many(sqlx::query_with(text, SqlxValues(values)).persistent(is_cached)),
+                    None => conn.fetch_many(text),
+                };
+                gather(replies, &mut begin).await
+            })
+        };
+        let reply = self.run(call).await;
+        self.unsent_begin = begin;
+        reply
+    }
+
+    async fn prepared(&mut self, statement: Statement, is_cached: bool) -> Result<Reply, DbErr> {
+        let values = statement.values.unwrap_or(Values(Vec::new()));
+        self.send(statement.sql, Some(values), is_cached).await
+    }
+
+    async fn script(&mut self, script: &str) -> Result<ExecResult, DbErr> {
+        Ok(self.send(script.to_owned(), None, false).await?.0)
+    }
+
+    pub async fn rollback(&mut self) {
+        if self.unsent_begin.take().is_some()
+            || self.is_sound() && self.script("ROLLBACK").await.is_ok()
+        {
+            self.in_transaction = false;
+        }
     }
 
     /// `script` commits with its first statement.
     pub async fn commit(&mut self, script: String, begins_again: bool) -> Result<(), DbErr> {
+        if self.unsent_begin.take().is_some() {
+            self.in_transaction = false;
+            return Ok(());
+        }
         let script = AssertSqlSafe(script);
         let mut committed = false;
         let result = self
@@ -209,6 +257,26 @@ impl Drop for Pooled {
     }
 }
 
+/// Sums the row counts and collects the rows. An unsent `begin` is cleared by its own reply.
+async fn gather<Count, Row>(
+    mut replies: BoxStream<'_, sqlx::Result<Either<Count, Row>>>,
+    begin: &mut Option<String>,
+) -> sqlx::Result<Reply>
+where
+    Count: Default + Extend<Count> + Into<ExecResult>,
+    Row: Into<QueryResult>,
+{
+    let (mut total, mut rows) = (Count::default(), Vec::new());
+    while let Some(reply) = replies.try_next().await? {
+        match reply {
+            _ if begin.take().is_some() => {}
+            Either::Left(count) => total.extend([count]),
+            Either::Right(row) => rows.push(row.into()),
+        }
+    }
+    Ok((total.into(), rows))
+}
+
 fn is_sqlite<DB: sqlx::Database>(_: &PoolConnection<DB>) -> bool {
     DB::NAME == "SQLite"
 }
@@ -219,6 +287,25 @@ pub(super) enum Link {
 }
 
 impl Link {
+    /// Does nothing where a transaction is open: the caller's, or a spare's.
+    pub async fn begin(
+        &mut self,
+        dialect: &dyn Dialect,
+        patience: Patience,
+        lock_wait: Duration,
+    ) -> Result<(), DbErr> {
+        if let Self::Pooled(pooled) = self
+            && !std::mem::replace(&mut pooled.in_transaction, true)
+        {
+            let script = dialect.begin(patience, lock_wait);
+            match dialect.begins_with_first_statement() {
+                true => pooled.unsent_begin = Some(script),
+                false => _ = pooled.script(&script).await?,
+            }
+        }
+        Ok(())
+    }
+
     /// A `one_off` text stays out of the statement cache.
     pub async fn execute(
         &mut self,
@@ -228,10 +315,7 @@ impl Link {
         check_range(&statement)?;
         match self {
             Self::Caller(txn) => txn.execute_raw(statement).await,
-            Self::Pooled(pooled) => {
-                let call = async |driver: &mut Driver| each!(Driver, driver, conn => conn.execute(query(statement).persistent(!one_off)).await.map(Into::into));
-                pooled.run(call).await
-            }
+            Self::Pooled(pooled) => Ok(pooled.prepared(statement, !one_off).await?.0),
         }
     }
 
@@ -239,10 +323,7 @@ impl Link {
         check_range(&statement)?;
         match self {
             Self::Caller(txn) => txn.query_all_raw(statement).await,
-            Self::Pooled(pooled) => {
-                let call = async |driver: &mut Driver| each!(Driver, driver, conn => conn.fetch(query(statement)).map_ok(Into::into).try_collect().await);
-                pooled.run(call).await
-            }
+            Self::Pooled(pooled) => Ok(pooled.prepared(statement, true).await?.1),
         }
     }
 
@@ -252,16 +333,6 @@ impl Link {
             Self::Pooled(pooled) => pooled.script(script).await,
         }
     }
-}
-
-fn query<DB>(statement: Statement) -> sqlx::query::Query<'static, DB, SqlxValues>
-where
-    DB: sqlx::Database,
-    SqlxValues: sqlx::IntoArguments<DB>,
-{
-    let values = statement.values.unwrap_or(sea_orm::Values(Vec::new()));
-
-    sqlx::query_with(AssertSqlSafe(statement.sql), SqlxValues(values))
 }
 
 /// sea-query panics on an unsigned value that the database has no type for.

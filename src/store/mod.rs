@@ -28,9 +28,7 @@ mod writes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, QueryResult, Statement,
-};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 pub(crate) use connect::connect;
@@ -91,10 +89,12 @@ impl Store {
         self.dialect.backend() == DbBackend::Sqlite
     }
 
-    /// Whether `Patience::Brief` is known to be honoured. MySQL itself cannot.
+    /// Whether `Patience::Brief` is known to be honoured.
     pub fn can_wait_briefly(&self) -> bool {
-        let can = |server: &&dyn Dialect| !server.prefix(Patience::Brief).is_empty();
-        self.dialect.backend() != DbBackend::MySql || self.server.get().is_some_and(can)
+        self.server
+            .get()
+            .unwrap_or(&self.dialect)
+            .can_wait_briefly()
     }
 
     pub fn has_free_turn(&self) -> bool {
@@ -162,46 +162,19 @@ impl Store {
             patience = Patience::Full;
         }
         let may_wait = patience == Patience::Full;
-        let mut link = Link::Pooled(self.connection(may_wait, Some(patience)).await?);
+        let connection = self.connection(may_wait, Some(patience)).await?;
+        let mut link = Link::Pooled(connection);
         let dialect = self.identify(&mut link).await?;
-        if let Link::Pooled(connection) = &mut link
-            && !std::mem::replace(&mut connection.in_transaction, true)
-        {
-            let begin = dialect.begin(patience, self.lock_wait);
-            connection.script(&begin).await?;
-        }
+        link.begin(dialect, patience, self.lock_wait).await?;
         let session = Session::new(dialect, patience, link);
         #[cfg(feature = "testing")]
-        if let Some(probe) = self.probe.get() {
-            _ = session.probe.set(probe.clone());
-        }
+        let session = session.probed_by(self);
         Ok(session)
     }
 
     async fn identify(&self, link: &mut Link) -> Result<&'static dyn Dialect> {
-        const TRAITS: &str = "SHOW VARIABLES WHERE (Variable_name = 'wsrep_on' AND Value = 'ON') \
-                              OR (Variable_name = 'version' AND Value LIKE '%MariaDB%')";
-        if self.dialect.backend() != DbBackend::MySql {
-            return Ok(self.dialect);
-        }
-        let ask = move || async move {
-            let traits = link.fetch(Statement::from_string(DbBackend::MySql, TRAITS));
-            let traits = traits.await?;
-            let name = |row: &QueryResult| row.try_get_by_index::<String>(0);
-            let traits = traits.iter().map(name).collect::<Result<Vec<_>, _>>()?;
-            let has = |name: &str| traits.iter().any(|found| found == name);
-            match (has("version"), has("wsrep_on")) {
-                (false, false) => Ok(self.dialect),
-                (true, false) => Ok(dialect::MARIADB),
-                (true, true) => Ok(dialect::GALERA),
-                (false, true) => Err(Error::Misuse(
-                    "Galera can abort a transaction silently, which onceflow can detect only on \
-                     MariaDB; use MariaDB's Galera Cluster"
-                        .into(),
-                )),
-            }
-        };
-        self.server.get_or_try_init(ask).await.copied()
+        let ask = dialect::identify(self.dialect, link);
+        self.server.get_or_try_init(|| ask).await.copied()
     }
 
     /// Works inside the caller's transaction.

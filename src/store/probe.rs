@@ -30,8 +30,12 @@ impl Store {
 }
 
 impl Session {
+    pub(super) fn probed_by(mut self, store: &Store) -> Self {
+        self.probe = store.probe.get().cloned();
+        self
+    }
     pub(super) async fn pass_probe(&self) {
-        if let Some(probe) = self.probe.get()
+        if let Some(probe) = &self.probe
             && !probe(Point::Statement).await
         {
             self.break_with(Error::Interrupted);

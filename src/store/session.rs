@@ -25,7 +25,7 @@ pub(crate) struct Session {
     broken: Mutex<Option<Error>>,
     bells: Mutex<Vec<Bell>>,
     #[cfg(feature = "testing")]
-    pub(super) probe: std::sync::OnceLock<super::probe::Probe>,
+    pub(super) probe: Option<super::probe::Probe>,
 }
 
 /// Breaks the session unless it is defused, which a dropped future never does.
@@ -67,7 +67,7 @@ impl Session {
             broken: Mutex::default(),
             bells: Mutex::default(),
             #[cfg(feature = "testing")]
-            probe: Default::default(),
+            probe: None,
         }
     }
 
@@ -268,13 +268,6 @@ impl Session {
     }
 
     pub async fn user_script(&self, script: &str) -> Result<ExecResult, DbErr> {
-        if self.dialect.is_cluster() && script.trim_end().trim_end_matches(';').contains(';') {
-            let remedy =
-                "on Galera, send each statement by itself, and bind any text that holds a `;`";
-            return Err(DbErr::Custom(
-                self.break_with(Error::Misuse(remedy.into())).to_string(),
-            ));
-        }
         let script = &format!("{}{script}", self.dialect.prefix(self.patience));
         self.call_for_user(async |link| link.script(script).await)
             .await
@@ -306,11 +299,8 @@ impl Session {
     /// Waits for the rollback, so that the locks are free when the caller hears of the failure.
     pub async fn rollback(&self) {
         let link = self.link.lock().await.take();
-        if let Some(Link::Pooled(mut connection)) = link
-            && connection.is_sound()
-            && connection.script("ROLLBACK").await.is_ok()
-        {
-            connection.in_transaction = false;
+        if let Some(Link::Pooled(mut connection)) = link {
+            connection.rollback().await;
         }
     }
 

@@ -26,13 +26,16 @@ fn ending_word(sql: &str, backend: DbBackend) -> Option<&str> {
 
 impl Tx {
     async fn admit(&self, sql: &str) -> Result<tokio::sync::MutexGuard<'_, ()>, DbErr> {
-        let admitted = match ending_word(sql, self.session().backend()) {
-            Some(word) => Err(Error::Misuse(format!(
+        match ending_word(sql, self.session().backend()) {
+            Some(word) => Err(self.refuse(Error::Misuse(format!(
                 "a `Tx` cannot run {word}, which would end the transaction"
-            ))),
-            None => self.turn().await,
-        };
-        admitted.map_err(|misuse| DbErr::Custom(self.session().break_with(misuse).to_string()))
+            )))),
+            None => self.turn().await.map_err(|misuse| self.refuse(misuse)),
+        }
+    }
+
+    fn refuse(&self, misuse: Error) -> DbErr {
+        DbErr::Custom(self.session().break_with(misuse).to_string())
     }
 }
 
@@ -49,6 +52,13 @@ impl ConnectionTrait for Tx {
 
     async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {
         let _turn = self.admit(sql).await?;
+        // Only a script's first statement would check that the transaction is still open.
+        let is_several = sql.trim_end().trim_end_matches(';').contains(';');
+        if is_several && self.session().dialect.is_cluster() {
+            let remedy =
+                "on Galera, send each statement by itself, and bind any text that holds a `;`";
+            return Err(self.refuse(Error::Misuse(remedy.into())));
+        }
         self.session().user_script(sql).await
     }
 

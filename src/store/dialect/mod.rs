@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use sea_orm::{DbBackend, Value};
 
+pub(super) use mysql::identify;
+
 use super::sets::{Keys, Update};
 use super::{Sql, sql};
 
@@ -30,9 +32,6 @@ pub(crate) enum Lock {
     SkipHeld,
 }
 
-pub(super) const MARIADB: &dyn Dialect = &mysql::MySql::MariaDb;
-pub(super) const GALERA: &dyn Dialect = &mysql::MySql::Galera;
-
 pub(crate) fn dialect(backend: DbBackend) -> &'static dyn Dialect {
     match backend {
         DbBackend::Postgres => &postgres::Postgres,
@@ -50,6 +49,11 @@ pub(crate) trait Dialect: Sync {
     /// Begins a READ COMMITTED write transaction.
     fn begin(&self, patience: Patience, lock_wait: Duration) -> String;
 
+    /// Whether `begin` and a prepared statement can be sent as one, which saves a round trip.
+    fn begins_with_first_statement(&self) -> bool {
+        false
+    }
+
     /// Commits, and begins a transaction like the last in the same round trip, if that holds no lock.
     fn commit_and_begin(&self, patience: Patience, lock_wait: Duration) -> Option<String>;
 
@@ -57,6 +61,11 @@ pub(crate) trait Dialect: Sync {
     /// `Patience::Full` goes before every other statement, COMMIT included.
     fn prefix(&self, _patience: Patience) -> &'static str {
         ""
+    }
+
+    /// Whether a wait for a lock can be cut short as `Patience::Brief` asks.
+    fn can_wait_briefly(&self) -> bool {
+        true
     }
 
     /// Whether other nodes take writes. They know nothing of this one's row locks, and two

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use sea_orm::DbBackend;
+use sea_orm::{DbBackend, QueryResult, Statement};
 
 use super::{Dialect, Keys, Lock, Patience, Sql, sql};
+use crate::store::link::Link;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum MySql {
@@ -13,6 +15,33 @@ pub(super) enum MySql {
     MariaDb,
     /// MariaDB in a cluster, where a write from another node aborts any transaction in its way.
     Galera,
+}
+
+/// Asks a server that speaks MySQL which one it is. Any other keeps its `assumed` dialect.
+pub(in crate::store) async fn identify(
+    assumed: &'static dyn Dialect,
+    link: &mut Link,
+) -> Result<&'static dyn Dialect> {
+    const TRAITS: &str = "SHOW VARIABLES WHERE (Variable_name = 'wsrep_on' AND Value = 'ON') \
+                          OR (Variable_name = 'version' AND Value LIKE '%MariaDB%')";
+    if assumed.backend() != DbBackend::MySql {
+        return Ok(assumed);
+    }
+    let traits = link.fetch(Statement::from_string(DbBackend::MySql, TRAITS));
+    let traits = traits.await?;
+    let name = |row: &QueryResult| row.try_get_by_index::<String>(0);
+    let traits = traits.iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    let has = |name: &str| traits.iter().any(|found| found == name);
+    match (has("version"), has("wsrep_on")) {
+        (false, false) => Ok(&MySql::Oracle),
+        (true, false) => Ok(&MySql::MariaDb),
+        (true, true) => Ok(&MySql::Galera),
+        (false, true) => Err(Error::Misuse(
+            "Galera can abort a transaction silently, which onceflow can detect only on \
+             MariaDB; use MariaDB's Galera Cluster"
+                .into(),
+        )),
+    }
 }
 
 /// A prefix that fails its statement outside a transaction, by giving a setting a bad value.
@@ -60,6 +89,10 @@ impl Dialect for MySql {
             (Self::Galera, Patience::Brief) => if_not_aborted!("max_statement_time = 0.04"),
             (Self::Galera, Patience::Full) => if_not_aborted!(),
         }
+    }
+
+    fn can_wait_briefly(&self) -> bool {
+        *self != Self::Oracle
     }
 
     fn is_cluster(&self) -> bool {

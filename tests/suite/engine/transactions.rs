@@ -23,6 +23,7 @@ on_each_database!(
     nesting_is_bounded,
     joined_calls_on_one_tx_do_not_interleave,
     deadlocks_are_retried,
+    work_with_no_statement_leaves_a_clean_connection,
 );
 
 async fn the_callers_rollback_leaves_nothing(db: &Db) {
@@ -413,4 +414,62 @@ async fn deadlocks_are_retried(db: &Db) {
             "{serial:?}"
         );
     }
+}
+
+async fn work_with_no_statement_leaves_a_clean_connection(db: &Db) {
+    db.execute("CREATE TABLE ledger (n INT PRIMARY KEY)").await;
+    for n in 0..8 {
+        let end = move |commits: bool| commits.then_some(()).ok_or(Error::other("no"));
+        let idle = db.flow.transaction(async move |_| end(n % 2 == 0)).await;
+        assert_eq!(idle.is_ok(), n % 2 == 0);
+        let insert = async move |tx: &Tx| {
+            let insert = format!("INSERT INTO ledger VALUES ({n})");
+            assert_eq!(tx.execute_unprepared(&insert).await?.rows_affected(), 1);
+            end(n < 4)
+        };
+        assert_eq!(db.flow.transaction(insert).await.is_ok(), n < 4);
+    }
+    assert_eq!(
+        (
+            db.count("ledger").await,
+            db.count("ledger WHERE n < 4").await
+        ),
+        (4, 4)
+    );
+}
+
+/// On SQLite, BEGIN travels with the first statement.
+#[test]
+fn nothing_runs_after_a_begin_that_found_sqlite_busy() {
+    async fn test(db: &Db) {
+        db.execute("CREATE TABLE ledger (n INT)").await;
+        let mut options = ConnectOptions::new(&db.url);
+        options.map_sqlx_sqlite_opts(|options| options.busy_timeout(Duration::ZERO));
+        let flow = Flow::new(Database::connect(options).await.unwrap()).unwrap();
+        let writer = db.flow.db().begin().await.unwrap();
+        writer
+            .execute_unprepared("DELETE FROM ledger")
+            .await
+            .unwrap();
+
+        let (writer, tries) = (
+            &std::sync::Mutex::new(Some(writer)),
+            &std::sync::Mutex::new(Vec::new()),
+        );
+        let work = async |tx: &Tx| {
+            // A read needs no write lock, so only BEGIN can fail it.
+            let read = tx.execute_unprepared("SELECT * FROM ledger").await;
+            let writer = writer.lock().unwrap().take();
+            if let Some(writer) = writer {
+                writer.rollback().await?;
+            }
+            let write = tx.execute_unprepared("INSERT INTO ledger VALUES (1)").await;
+            tries.lock().unwrap().push([read.is_ok(), write.is_ok()]);
+            Ok::<_, Error>(())
+        };
+        flow.transaction(work).await.unwrap();
+        assert_eq!(*tries.lock().unwrap(), [[false; 2], [true; 2]]);
+        assert_eq!(db.count("ledger").await, 1);
+    }
+    crate::support::run(DbBackend::Sqlite, |db| Box::pin(test(db)));
 }
