@@ -17,6 +17,7 @@ on_each_database!(
     an_effect_that_commits_late_is_delivered,
     a_relay_that_dies_is_followed_by_one_with_the_same_id,
     a_dead_letter_holds_up_its_own_document_only,
+    a_dead_letter_with_an_unreadable_id_names_the_way_out,
     failures_back_off_and_repeated_panics_die,
     an_at_most_once_effect_is_never_repeated_unasked,
     an_unknown_effect_is_left_for_a_newer_process,
@@ -157,6 +158,20 @@ async fn a_dead_letter_holds_up_its_own_document_only(db: &Db) {
         .map(|emitted| emitted.fate)
         .collect();
     assert_eq!(fates, [Fate::Discarded, Fate::Delivered, Fate::Delivered]);
+}
+
+async fn a_dead_letter_with_an_unreadable_id_names_the_way_out(db: &Db) {
+    let world = World::new(db).await;
+    world.emit(1, [Effect::Confirm]).await;
+    drain(&recording(&world, |_| Err(Failure::permanent("no")))).await;
+    for table in ["onceflow_due", "onceflow_outbox"] {
+        db.execute(&format!("UPDATE {table} SET document = 'one'"))
+            .await;
+    }
+    let error = world.orders.dead_letters(10).await.unwrap_err().to_string();
+    let (_, id) = error.split_once("`discard` the dead letter ").unwrap();
+    assert!(world.orders.discard(id).await.unwrap());
+    assert_eq!(world.orders.dead_letters(10).await.unwrap(), []);
 }
 
 async fn failures_back_off_and_repeated_panics_die(db: &Db) {

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use onceflow::testing::proptest::prelude::*;
 use onceflow::testing::{Check, Finding, InMemory, Law, unit_events, walks};
-use onceflow::{Never, StateMachine, Step, Time, Workflow};
+use onceflow::{Delivery, Failure, Never, StateMachine, Step, Time, Tx, Workflow};
 use sea_orm::{ConnectionTrait, IntoActiveModel};
 
 use super::orders::*;
@@ -52,6 +52,38 @@ async fn every_edge_that_is_taken_is_also_dropped_part_way() {
             });
         let finding = check.cases(1).seed(seed).try_run().await.unwrap_err();
         assert_eq!((finding.law(), finding.commands()), (Law::Effects, 1));
+    }
+}
+
+#[tokio::test]
+async fn an_effect_that_fails_is_tried_three_times_with_no_back_off() {
+    for (failures, is_delivered) in [(2, true), (u32::MAX, false)] {
+        let check = Check::new().workflow(|| ORDERS).given(async |world| {
+            insert_order(world).await?;
+            let emit = async |tx: &Tx| tx.emit::<Orders>(1, Effect::Receipt).await;
+            Ok(world.flow().transaction(emit).await?)
+        });
+        let check = check
+            .walk::<Orders>(1, Just(Event::Cancel))
+            .workers(move |world| {
+                let handler = move |delivery: Delivery<Orders>| async move {
+                    (delivery.failures >= failures)
+                        .then_some(())
+                        .ok_or(Failure::retry("down"))
+                };
+                Ok(world.flow().workers().relay(&world.documents()?, handler))
+            });
+        let check = check.finally("the outbox is empty", async |world| {
+            Ok(world.documents::<Orders>()?.effect_backlog().await?.pending == 0)
+        });
+        let broken = check
+            .cases(2)
+            .seed(7)
+            .try_run()
+            .await
+            .err()
+            .map(|finding| finding.law());
+        assert_eq!(broken, (!is_delivered).then_some(Law::Invariant));
     }
 }
 

@@ -1,7 +1,6 @@
 //! An order as its customer sees it.
 
 use onceflow::{StateMachine, Transition};
-
 use serde::Serialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
