@@ -69,7 +69,8 @@ fn for_sqlite(url: &str, options: &mut ConnectOptions) {
                 .synchronous(SqliteSynchronous::Full)
                 .statement_cache_capacity(STATEMENT_CACHE)
                 .row_buffer_size(1024)
-                .pragma("cache_size", "-32768")
+                // In KiB, for each connection. More costs memory and gains little speed.
+                .pragma("cache_size", "-4096")
                 .pragma("wal_autocheckpoint", "8000")
         });
 }
