@@ -1,10 +1,10 @@
 //! Many commands from one caller.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use sea_orm::Condition;
 use sea_orm::sea_query::IntoCondition;
 
@@ -35,7 +35,8 @@ pub struct Progress<W: Workflow> {
 
 /// One action for every document that matches a filter, a chunk at a time in primary-key order.
 ///
-/// Each chunk commits before the next is read. Starting again is safe, and passes over what is done.
+/// Each chunk commits before the next is read, so the sweep waits for a row that is held. Starting
+/// again is safe, and passes over what is done.
 #[must_use = "a sweep does nothing until `next` or `run` is awaited"]
 pub struct Sweep<W: Workflow> {
     documents: Documents<W>,
@@ -55,19 +56,17 @@ impl<W: Workflow> Documents<W> {
         commands: impl IntoIterator<Item = Fire<'static, W>>,
     ) -> Vec<Result<OutcomeOf<W>>> {
         let window = WINDOW.min(self.0.context.limits.queued_commands / 2).max(1);
-        let (mut sent, mut outcomes) = (VecDeque::<BoxFuture<_>>::new(), Vec::new());
-        for command in commands {
-            if sent.len() >= window
-                && let Some(oldest) = sent.pop_front()
-            {
-                outcomes.push(oldest.await);
+        // In any order, so that a command for a held row keeps only its own place in the window.
+        let (mut sent, mut outcomes) = (FuturesUnordered::new(), Vec::new());
+        for (index, command) in commands.into_iter().enumerate() {
+            if sent.len() >= window {
+                outcomes.extend(sent.next().await);
             }
-            sent.push_back(command.start());
+            sent.push(command.start().map(move |outcome| (index, outcome)));
         }
-        for command in sent {
-            outcomes.push(command.await);
-        }
-        outcomes
+        outcomes.extend(sent.collect::<Vec<_>>().await);
+        outcomes.sort_unstable_by_key(|&(index, _)| index);
+        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
     /// Fires `event` at every document that matches `filter` and has an edge for it. Each is an

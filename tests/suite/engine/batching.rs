@@ -16,6 +16,7 @@ on_each_database!(
     commands_after_a_refused_apply_keep_their_order,
     a_later_command_sees_what_apply_wrote,
     held_rows_and_keys_do_not_hold_up_other_commands,
+    a_held_row_does_not_hold_up_the_rest_of_a_bulk_call,
     work_that_waits_for_a_row_leaves_connections_for_commands,
     two_sweeps_move_each_document_once,
     a_sweep_matches_its_filter_under_the_lock,
@@ -269,6 +270,29 @@ async fn held_rows_and_keys_do_not_hold_up_other_commands(db: &Db) {
     if let Some(clash) = clash {
         assert_fails!(clash.await, Error::KeyReused);
     }
+}
+
+async fn a_held_row_does_not_hold_up_the_rest_of_a_bulk_call(db: &Db) {
+    let (world, holder) = (World::new(db).await, World::on(db.process().await));
+    world.insert_orders(0..1500, OrderState::Created).await;
+    let hold = async |tx: &Tx| tx.fire::<Orders>(0, OrderEvent::Cancel).await;
+    let isolation = (db.backend != DbBackend::Sqlite).then_some(IsolationLevel::ReadCommitted);
+    let txn = holder.flow.db().begin_with_config(isolation, None).await;
+    let (txn, _) = holder.flow.within(txn.unwrap(), hold).await.unwrap();
+
+    let notes = (0..1500).map(|id| world.orders.fire(id, note("+")).key("a", id));
+    let (outcomes, ()) = tokio::join!(world.orders.fire_all(notes), async {
+        // SQLite's one writer holds everything.
+        if db.backend != DbBackend::Sqlite {
+            eventually(async || db.count("orders WHERE notes = '+'").await == 1499).await;
+        }
+        txn.commit().await.unwrap();
+    });
+    let kinds: Vec<_> = outcomes
+        .into_iter()
+        .map(|outcome| outcome.unwrap().kind())
+        .collect();
+    assert!(kinds[0] == TooLate && kinds[1..] == [Applied; 1499]);
 }
 
 async fn work_that_waits_for_a_row_leaves_connections_for_commands(db: &Db) {
