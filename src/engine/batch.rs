@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::command::Command;
+use super::report::Report;
 use super::{OutcomeOf, Workflow};
 use crate::store::Store;
 use crate::tx::Context;
@@ -19,7 +20,17 @@ const WARY_FOR: Duration = Duration::from_secs(1);
 
 pub(super) struct Job<W: Workflow> {
     pub command: Command<W>,
+    pub report: Report,
     pub reply: oneshot::Sender<Result<OutcomeOf<W>>>,
+}
+
+impl<W: Workflow> Job<W> {
+    /// It is reported here, since its caller may have stopped waiting.
+    pub fn answer(self, result: Result<OutcomeOf<W>>) {
+        _ = self
+            .reply
+            .send(self.report.finish::<W>(&self.command.span, result));
+    }
 }
 
 /// Commands for one document, in arrival order. No other lane touches it until it is released.

@@ -1,13 +1,13 @@
 //! A command being put together, and sent when it is awaited.
 
 use std::fmt::Display;
-use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use sea_orm::sea_query::IntoValueTuple;
 use tracing::Span;
 
 use super::command::{Action, Command, Options};
+use super::report::Report;
 use super::{Engine, IdOf, OutcomeOf, Runner, Workflow};
 use crate::store::DocumentId;
 use crate::tx::{Context, Undo, ambient_metadata};
@@ -101,10 +101,7 @@ impl<'a, W: Workflow> Fire<'a, W> {
             options,
             accepts_unspent,
         } = self;
-        let report = Report {
-            started: Instant::now(),
-            event: action.name(),
-        };
+        let report = Report::start(action.name());
         let command = |engine: &Engine<W>, context: &Context| {
             Command::new(&engine.binding, &context.limits, document?, action, options)
         };
@@ -113,8 +110,12 @@ impl<'a, W: Workflow> Fire<'a, W> {
             Route::Pool(runner) => {
                 let command = command(&runner.engine, &runner.context)
                     .inspect(|command| span = command.span.clone());
-                let submitted = command.and_then(|command| runner.submit(command));
-                Box::pin(async move { report.finish::<W>(&span, async { submitted?.await }.await) })
+                match command.and_then(|command| runner.submit(command, report)) {
+                    Ok(outcome) => Box::pin(outcome),
+                    Err(error) => {
+                        Box::pin(std::future::ready(report.finish::<W>(&span, Err(error))))
+                    }
+                }
             }
             Route::Tx(tx) => {
                 let nested = Engine::<W>::of(tx.context())
@@ -158,37 +159,6 @@ async fn run_nested<W: Workflow>(
         });
     }
     Ok(outcome)
-}
-
-/// Puts a command's result into its span and the metrics.
-struct Report {
-    started: Instant,
-    event: &'static str,
-}
-
-impl Report {
-    fn finish<W: Workflow>(
-        self,
-        span: &Span,
-        result: Result<OutcomeOf<W>>,
-    ) -> Result<OutcomeOf<W>> {
-        let label = match &result {
-            Ok(outcome) => {
-                let kind: &str = outcome.kind().into();
-                span.record("outcome", kind)
-                    .record("is_replay", outcome.is_replay());
-                if outcome.is_replay() { "replay" } else { kind }
-            }
-            Err(error) => {
-                span.record("error", error.name());
-                "error"
-            }
-        };
-        metrics::counter!("onceflow_commands_total", "workflow" => W::NAME, "event" => self.event, "outcome" => label).increment(1);
-        metrics::histogram!("onceflow_command_seconds", "workflow" => W::NAME)
-            .record(self.started.elapsed());
-        result
-    }
 }
 
 impl<'a, W: Workflow> IntoFuture for Fire<'a, W> {

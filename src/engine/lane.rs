@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use super::batch::{Gathering, Group, Job};
 use super::command::Command;
 use super::pipeline::Answer;
+use super::report::Report;
 use super::{Engine, OutcomeOf, Workflow};
 use crate::store::Patience;
 use crate::tx::{Context, Retry, Undo, refuse_inside_tx};
@@ -68,16 +69,21 @@ impl<W: Workflow> Drop for Lane<W> {
 
 impl<W: Workflow> Runner<W> {
     /// Queues the command now. It runs whether or not the returned future is awaited.
-    pub fn submit(
+    pub(super) fn submit(
         &self,
         command: Command<W>,
+        report: Report,
     ) -> Result<impl Future<Output = Result<OutcomeOf<W>>> + use<W>> {
         refuse_inside_tx(&self.context)?;
         if self.context.tasks.is_closed() {
             return Err(Error::ShutDown);
         }
         let (reply, outcome) = oneshot::channel();
-        if self.engine.queue.push(Job { command, reply })? {
+        if self.engine.queue.push(Job {
+            command,
+            report,
+            reply,
+        })? {
             self.start_lane();
         }
         let lost = || Error::CommitUnknown(sea_orm::DbErr::Custom("the runtime shut down".into()));
@@ -288,7 +294,7 @@ fn reply<'a, W: Workflow>(
     for jobs in groups {
         for (job, answer) in std::mem::take(jobs).into_iter().zip(&mut answers) {
             match answer {
-                Some(result) => _ = job.reply.send(result),
+                Some(result) => job.answer(result),
                 None => jobs.push(job),
             }
         }
@@ -297,6 +303,6 @@ fn reply<'a, W: Workflow>(
 
 fn fail<W: Workflow>(jobs: &mut Vec<Job<W>>, error: &Error) {
     for job in jobs.drain(..) {
-        _ = job.reply.send(Err(error.clone()));
+        job.answer(Err(error.clone()));
     }
 }

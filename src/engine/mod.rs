@@ -18,6 +18,7 @@ mod nested;
 mod outcome;
 mod pipeline;
 pub(crate) mod plan;
+mod report;
 mod trail;
 mod workflow;
 

@@ -32,6 +32,8 @@ async fn commands_are_traced_and_counted_without_their_payloads() {
     flow.migrate().await.unwrap();
     let world = World::new(&crate::support::Db { url, backend, flow }).await;
     world.create_orders([7]).await;
+    // A command whose caller stops waiting is counted too.
+    drop(world.orders.fire(8, note("")).key("a", 1).into_future());
     for _ in 0..2 {
         kind(
             world
@@ -60,7 +62,8 @@ async fn commands_are_traced_and_counted_without_their_payloads() {
     for line in [
         r#"onceflow_commands_total{workflow="order",event="note",outcome="applied"} 1"#,
         r#"onceflow_commands_total{workflow="order",event="note",outcome="replay"} 1"#,
-        r#"onceflow_command_seconds_count{workflow="order"} 2"#,
+        r#"onceflow_commands_total{workflow="order",event="note",outcome="not_found"} 1"#,
+        r#"onceflow_command_seconds_count{workflow="order"} 3"#,
         r#"onceflow_queue_lag_seconds{queue="effects:order"}"#,
     ] {
         assert!(metrics.contains(line), "{line} is not in {metrics}");
