@@ -43,7 +43,7 @@ struct Level {
     nest: Nest,
     /// Held by each statement and nested call, so that joined futures cannot interleave.
     turn: tokio::sync::Mutex<()>,
-    /// A nested outcome that was not final, and was not accepted.
+    /// A rejected token, or a nested outcome that was not final and was not accepted.
     unspent: Mutex<Option<Error>>,
     /// The depth of a savepoint that is done with. It is released with the next one, which saves a
     /// round trip.
@@ -132,7 +132,7 @@ impl Tx {
         let tx = Self::new(context, context.store.join(txn).await?);
         let result = tx.scope(work(&tx)).await;
         // The caller sees each outcome, and decides whether to commit.
-        locked(&tx.0.unspent).take();
+        locked(&tx.0.unspent).take_if(|error| is_outcome(error));
         let value = tx.verdict(result)??;
         Ok((tx.0.session.give_back().await?, value))
     }
@@ -293,7 +293,10 @@ impl Tx {
 
     /// Keeps this level's work from committing.
     pub(crate) fn note_unspent(&self, error: Error) {
-        locked(&self.0.unspent).get_or_insert(error);
+        let mut unspent = locked(&self.0.unspent);
+        // `within` overlooks an outcome, so that must not hide a rejected token.
+        unspent.take_if(|earlier| is_outcome(earlier) && !is_outcome(&error));
+        unspent.get_or_insert(error);
     }
 }
 
@@ -310,6 +313,10 @@ impl std::fmt::Debug for Tx {
             .field("depth", &self.0.depth)
             .finish_non_exhaustive()
     }
+}
+
+fn is_outcome(error: &Error) -> bool {
+    matches!(error, Error::Unspent { .. })
 }
 
 /// A call on the pool could wait for a lock or a connection that its own task holds.

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use onceflow::guard::Tokens;
 use onceflow::{Error, Retention, Tx};
+use sea_orm::TransactionTrait;
 
 use super::at_once;
-use crate::engine::world::assert_fails;
+use crate::engine::world::{Orders, PAY, World, assert_fails};
 use crate::support::Db;
 use crate::support::stores::Store;
 
@@ -18,6 +19,7 @@ on_each_store!(
     a_full_scope_keeps_a_new_token_that_expires_first,
     an_exchange_gives_one_next_token,
     a_rollback_gives_back_only_a_token_in_sql,
+    a_rejected_token_stops_the_callers_transaction,
     a_resubmit_lands_on_the_first_result,
     a_failed_submit_leaves_its_token,
 );
@@ -145,6 +147,19 @@ async fn a_rollback_gives_back_only_a_token_in_sql(db: &Db, store: &Store) {
         Ok(())
     };
     assert_fails!(db.flow.transaction(careless).await, Error::TokenRejected);
+}
+
+async fn a_rejected_token_stops_the_callers_transaction(db: &Db, store: &Store) {
+    World::new(db).await;
+    let careless = async |tx: &Tx| {
+        _ = tx.fire::<Orders>(404, PAY).await?;
+        _ = Tokens::new(&store.leases)
+            .spend_in(tx, "ada", &"0".repeat(64))
+            .await;
+        Ok::<_, Error>(())
+    };
+    let txn = db.flow.db().begin().await.unwrap();
+    assert_fails!(db.flow.within(txn, careless).await, Error::TokenRejected);
 }
 
 async fn a_resubmit_lands_on_the_first_result(db: &Db, store: &Store) {
