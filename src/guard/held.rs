@@ -15,6 +15,8 @@ use crate::{Error, Result, locked};
 /// How long a dead process keeps what it held.
 pub(crate) const DEFAULT_TERM: Duration = Duration::from_secs(10);
 
+const SLOW_TAKE: Duration = Duration::from_millis(100);
+
 pub(crate) enum Taking {
     Won(Held),
     Held,
@@ -40,8 +42,53 @@ pub(crate) struct Lease {
 
 impl Held {
     pub async fn take(leases: &Leases, id: LeaseId, term: Duration) -> Result<Taking> {
+        Self::take_as(leases, id, new_owner(), term).await
+    }
+
+    /// As `take`, which in SQL can queue behind the holder's own transaction. After `limit` this
+    /// also reads the lease, and gives up once another owner has it.
+    pub async fn take_within(
+        leases: &Leases,
+        id: LeaseId,
+        term: Duration,
+        limit: Duration,
+    ) -> Result<Taking> {
+        if leases.0.context().is_none() {
+            return Self::take(leases, id, term).await;
+        }
+        let owner = new_owner();
+        let mut taking = Box::pin({
+            let (leases, id, owner) = (leases.clone(), id.clone(), owner.clone());
+            async move { Self::take_as(&leases, id, owner, term).await }
+        });
+        let is_anothers = |holder: Result<Option<String>>| {
+            holder.is_ok_and(|holder| holder.is_some_and(|holder| holder != owner))
+        };
+        let refused = async {
+            sleep(limit.max(SLOW_TAKE)).await;
+            while !is_anothers(leases.0.holder(&id).await) {
+                sleep(SLOW_TAKE).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            taken = &mut taking => taken,
+            () = refused => {
+                // It may still win, and then dropping its result releases the lease.
+                drop(tokio::spawn(taking));
+                Ok(Taking::Held)
+            }
+        }
+    }
+
+    async fn take_as(
+        leases: &Leases,
+        id: LeaseId,
+        owner: String,
+        term: Duration,
+    ) -> Result<Taking> {
         check_term("the milliseconds of a lease", term)?;
-        let (owner, mut sent) = (new_owner(), Instant::now());
+        let mut sent = Instant::now();
         match leases.0.take(&id, &owner, term).await? {
             Grant::Won => {}
             Grant::Held => return Ok(Taking::Held),

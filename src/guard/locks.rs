@@ -9,9 +9,6 @@ use crate::store::leases::{self, Kind, LeaseId};
 use crate::tx::backoff;
 use crate::{Error, Result, Tx};
 
-/// How long the database remembers who last passed a fence.
-const FENCE_MEMORY: Duration = Duration::from_hours(7 * 24);
-
 /// Named locks, each with one owner at a time.
 ///
 /// ```
@@ -66,9 +63,15 @@ impl Locks {
                 scope: self.scope.clone(),
                 name: name.to_owned(),
             };
-            if let Taking::Won(held) = Held::take(&self.leases, id, self.term).await? {
-                let predecessor = OnceLock::new();
-                return Ok(Lock { held, predecessor });
+            let limit = wait.saturating_sub(started.elapsed());
+            if let Taking::Won(held) = Held::take_within(&self.leases, id, self.term, limit).await?
+            {
+                let (won, predecessor) = (Instant::now(), OnceLock::new());
+                return Ok(Lock {
+                    held,
+                    won,
+                    predecessor,
+                });
             }
             let left = wait.checked_sub(started.elapsed());
             let left = left.ok_or(Error::LockHeld)?;
@@ -84,6 +87,7 @@ impl Locks {
 #[must_use = "dropping a lock releases it"]
 pub struct Lock {
     held: Held,
+    won: Instant,
     /// Who had last passed the fence when this owner first came to it.
     predecessor: OnceLock<String>,
 }
@@ -113,7 +117,7 @@ impl Lock {
     /// Lets `tx` commit only if this is still the lock's owner. Call it first in the transaction.
     ///
     /// The database decides, whatever the lock's store forgets or revives: fenced transactions
-    /// run one at a time, and once a later owner's has committed, this owner's never do again.
+    /// run one at a time, and once a later owner's has committed, none of this owner's does.
     /// After [`Error::LockLost`], or any other failure, `tx` cannot commit.
     pub async fn fence(&self, tx: &Tx) -> Result<()> {
         let passed = self.pass_fence(tx).await;
@@ -130,7 +134,9 @@ impl Lock {
             ..lease.id.clone()
         };
         let turn = tx.turn().await?;
-        let last = leases::pass_fence(tx.session(), &fence, &lease.owner, FENCE_MEMORY).await?;
+        let last =
+            leases::pass_fence(tx.session(), &fence, &lease.owner, self.won.elapsed()).await?;
+        let last = last.ok_or_else(|| lease.lose())?;
         // The predecessor is there again if this owner's earlier transactions rolled back.
         if last != lease.owner && last != *self.predecessor.get_or_init(|| last.clone()) {
             return Err(lease.lose());

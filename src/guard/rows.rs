@@ -130,9 +130,9 @@ pub async fn give<E: EntityTrait>(
 /// Locks up to 500 rows until `tx` ends, and returns those that exist, by primary key.
 ///
 /// They are locked in that order, so two such calls cannot deadlock. If a row stays held for
-/// `wait`, this fails with [`Error::LockHeld`] and `tx` cannot go on. On SQLite a `Tx` holds the
-/// whole database from its start, so the wait happens there, bounded by
-/// [`Limits::lock_wait`](crate::Limits::lock_wait).
+/// `wait`, this fails with [`Error::LockHeld`] and `tx` cannot go on. On SQLite the lock is on the
+/// whole database, and a transaction's first statement takes it: `wait` applies if that is this
+/// one, and otherwise [`Limits::lock_wait`](crate::Limits::lock_wait) does.
 pub async fn lock<E: EntityTrait>(
     tx: &Tx,
     ids: impl IntoIterator<Item = impl Into<Id<E>>>,
@@ -160,7 +160,7 @@ pub async fn insert_or_get<A: ActiveModelTrait>(
     let key = values(&row, key)?;
     Error::check_limit("the columns of a unique key", key.len(), 1, 32)?;
     let _turn = tx.turn().await?;
-    let (row, is_new) = rows::insert_or_get(tx.session(), row, key).await?;
+    let (row, is_new) = rows::insert_or_get(&tx.context().store, tx.session(), row, key).await?;
     Ok(Unique { row, is_new })
 }
 

@@ -116,7 +116,12 @@ impl Tokens {
                 let _turn = tx.turn().await?;
                 leases::spend(tx.session(), id, next).await?
             }
-            _ => self.leases.0.spend(id, next).await?,
+            Some(tx) => {
+                // No rollback gives this token back, so first make sure that the work can begin.
+                tx.session().begin_now().await?;
+                self.leases.0.spend(id, next).await?
+            }
+            None => self.leases.0.spend(id, next).await?,
         };
         spent.then_some(()).ok_or(Error::TokenRejected)
     }

@@ -12,6 +12,10 @@ use crate::Result;
 
 const TABLE: &str = "onceflow_leases";
 const COLUMNS: &[&str] = &["kind", "scope", "name", "owner", "expires_micros"];
+const KEY: &str = "scope, kind, name";
+
+/// How long the database remembers who last passed a fence. A fence's expiry tells when that was.
+const FENCE_MEMORY: Duration = Duration::from_hours(7 * 24);
 
 /// The owner of a message that has been processed. Real owners are hexadecimal.
 pub(crate) const DONE: &str = "done";
@@ -114,11 +118,7 @@ fn update(session: &Session, owner: &str, term: Duration) -> Sql {
 }
 
 fn upsert(session: &Session, mut insert: Sql, assignments: &str) -> Sql {
-    insert.push(
-        &session
-            .dialect
-            .on_conflict("scope, kind, name", assignments),
-    );
+    insert.push(&session.dialect.on_conflict(KEY, assignments));
     insert
 }
 
@@ -180,32 +180,50 @@ pub(crate) async fn assign(
 }
 
 /// Locks a fence's row until the transaction ends, puts `owner` in it, and gives the one who was
-/// there, or nothing. The row holds both, so that one statement can write and tell.
+/// there, or an empty text. The row holds both, so that one statement can write and tell.
+///
+/// `None` means that another passed the fence during the time for which `owner` has `held` the lock.
 pub(crate) async fn pass_fence(
     session: &Session,
     id: &LeaseId,
     owner: &str,
-    keep: Duration,
-) -> Result<String> {
+    held: Duration,
+) -> Result<Option<String>> {
     let is_mysql = session.backend() == DbBackend::MySql;
     let last = format!("substr({TABLE}.owner, 1, {})", owner.len());
     let both = match is_mysql {
         true => format!("CONCAT(new(owner), {last})"),
         false => format!("new(owner) || {last}"),
     };
-    let assignments = format!("owner = {both}, expires_micros = new(expires_micros)");
-    let mut pass = upsert(session, insert(session, id, owner, keep), &assignments);
+    let is_overtaken =
+        format!("{last} <> new(owner) AND {TABLE}.expires_micros > new(expires_micros) - ?");
+    let assignments = format!(
+        "owner = CASE WHEN {is_overtaken} THEN {TABLE}.owner ELSE {both} END, \
+         expires_micros = new(expires_micros)"
+    );
+    // Allows for clocks that run at different rates, count in milliseconds or are on other nodes.
+    let skew = Duration::from_millis(if session.dialect.is_cluster() {
+        1000
+    } else {
+        2
+    });
+    let surely_held = clock::micros((held - held / 100).saturating_sub(skew));
+    let mut pass = insert(session, id, owner, FENCE_MEMORY);
+    pass.append(sql!(
+        session.dialect.on_conflict(KEY, &assignments),
+        surely_held
+    ));
     if !is_mysql {
         pass.push(" RETURNING owner");
     } else if session.execute(pass).await? == 1 {
         // An update counts as two rows.
-        return Ok(String::new());
+        return Ok(Some(String::new()));
     } else {
         let lock = sql!(session.dialect.lock(Lock::Wait));
         pass = on(session, select(session, "owner"), id, lock);
     }
     let both: String = session.read(pass, Row::text).await?;
-    Ok(both.get(owner.len()..).unwrap_or_default().to_owned())
+    Ok(both.strip_prefix(owner).map(str::to_owned))
 }
 
 /// On a cluster, makes this transaction conflict with any other that marks one of the same rows.

@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, ExecResult,
@@ -16,7 +17,6 @@ use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Either, Executor};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Dialect, Patience};
 use crate::{Error, Result};
 
 /// Runs the same code on whichever driver is behind a `Pool` or a `Driver`.
@@ -141,6 +141,10 @@ pub(super) struct Pooled {
 }
 
 impl Pooled {
+    pub fn beginning_with(mut self, begin: String) -> Self {
+        (self.in_transaction, self.unsent_begin) = (true, Some(begin));
+        self
+    }
     async fn run<T>(
         &mut self,
         call: impl AsyncFnOnce(&mut Driver) -> sqlx::Result<T>,
@@ -191,9 +195,8 @@ impl Pooled {
     }
 
     pub async fn rollback(&mut self) {
-        if self.unsent_begin.take().is_some()
-            || self.is_sound() && self.script("ROLLBACK").await.is_ok()
-        {
+        self.unsent_begin = None;
+        if self.is_sound() && self.script("ROLLBACK").await.is_ok() {
             self.in_transaction = false;
         }
     }
@@ -283,27 +286,28 @@ fn is_sqlite<DB: sqlx::Database>(_: &PoolConnection<DB>) -> bool {
 
 pub(super) enum Link {
     Pooled(Pooled),
+    /// A connection for which the first statement has to wait.
+    Queued(BoxFuture<'static, Result<Pooled>>),
     Caller(DatabaseTransaction),
 }
 
 impl Link {
-    /// Does nothing where a transaction is open: the caller's, or a spare's.
-    pub async fn begin(
-        &mut self,
-        dialect: &dyn Dialect,
-        patience: Patience,
-        lock_wait: Duration,
-    ) -> Result<(), DbErr> {
-        if let Self::Pooled(pooled) = self
-            && !std::mem::replace(&mut pooled.in_transaction, true)
-        {
-            let script = dialect.begin(patience, lock_wait);
-            match dialect.begins_with_first_statement() {
-                true => pooled.unsent_begin = Some(script),
-                false => _ = pooled.script(&script).await?,
-            }
+    /// Comes before any statement.
+    pub async fn open(&mut self) -> Result<()> {
+        if let Self::Queued(connection) = self {
+            *self = Self::Pooled(connection.await?);
         }
         Ok(())
+    }
+
+    /// Sends a BEGIN that is waiting for the first statement.
+    pub async fn begin_now(&mut self) -> Result<(), DbErr> {
+        match self {
+            Self::Pooled(pooled) if pooled.unsent_begin.is_some() => {
+                pooled.script("").await.map(drop)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A `one_off` text stays out of the statement cache.
@@ -315,7 +319,7 @@ impl Link {
         check_range(&statement)?;
         match self {
             Self::Caller(txn) => txn.execute_raw(statement).await,
-            Self::Pooled(pooled) => Ok(pooled.prepared(statement, !one_off).await?.0),
+            _ => Ok(self.pooled()?.prepared(statement, !one_off).await?.0),
         }
     }
 
@@ -323,14 +327,21 @@ impl Link {
         check_range(&statement)?;
         match self {
             Self::Caller(txn) => txn.query_all_raw(statement).await,
-            Self::Pooled(pooled) => Ok(pooled.prepared(statement, true).await?.1),
+            _ => Ok(self.pooled()?.prepared(statement, true).await?.1),
         }
     }
 
     pub async fn script(&mut self, script: &str) -> Result<ExecResult, DbErr> {
         match self {
             Self::Caller(txn) => txn.execute_unprepared(script).await,
-            Self::Pooled(pooled) => pooled.script(script).await,
+            _ => self.pooled()?.script(script).await,
+        }
+    }
+
+    fn pooled(&mut self) -> Result<&mut Pooled, DbErr> {
+        match self {
+            Self::Pooled(pooled) => Ok(pooled),
+            _ => Err(DbErr::Custom("the connection is not open".into())),
         }
     }
 }

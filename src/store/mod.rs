@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 mod connect;
+mod connections;
 mod dialect;
 mod document_id;
 pub(crate) mod documents;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend};
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OnceCell;
 
 pub(crate) use connect::connect;
 pub use connect::connect_options;
@@ -40,8 +41,8 @@ pub(crate) use sql::{Row, Sql, sql};
 pub(crate) use writes::Writes;
 
 use crate::{Error, Limits, Result};
-use link::{Link, Pool, Pooled};
-use spares::Spares;
+use connections::Connections;
+use link::{Link, Pooled};
 
 /// A database, and the way to begin and end transactions on it.
 pub(crate) struct Store {
@@ -49,40 +50,28 @@ pub(crate) struct Store {
     pub dialect: &'static dyn Dialect,
     /// Which of the servers that speak MySQL this is, once a connection has shown it.
     server: OnceCell<&'static dyn Dialect>,
-    pool: Pool,
-    spares: Arc<Spares>,
+    connections: Arc<Connections>,
     lock_wait: Duration,
-    /// One for each transaction that may wait for locks, so that such waits cannot fill the pool.
-    /// SQLite has one in all, because its own busy handler polls, which is slow and unfair.
-    turns: Arc<Semaphore>,
     #[cfg(feature = "testing")]
-    pub probe: std::sync::OnceLock<probe::Probe>,
+    probe: std::sync::OnceLock<probe::Probe>,
 }
 
 impl Store {
     pub fn new(db: DatabaseConnection, limits: &Limits) -> Result<Self> {
-        let pool = Pool::of(&db)?;
-        let backend = db.get_database_backend();
-        let turns = match backend {
-            DbBackend::Sqlite => 1,
-            _ => pool.share(),
-        };
         Ok(Self {
-            db,
-            dialect: dialect::dialect(backend),
+            dialect: dialect::dialect(db.get_database_backend()),
             server: OnceCell::new(),
-            spares: Arc::new(Spares::new(pool.clone(), backend)),
-            pool,
+            connections: Arc::new(Connections::new(&db, limits.lock_wait)?),
+            db,
+            lock_wait: limits.lock_wait,
             #[cfg(feature = "testing")]
             probe: Default::default(),
-            lock_wait: limits.lock_wait,
-            turns: Arc::new(Semaphore::new(turns)),
         })
     }
 
     /// The most connections that one kind of work may take.
     pub fn share(&self) -> usize {
-        self.pool.share()
+        self.connections.pool.share()
     }
 
     pub fn has_one_writer(&self) -> bool {
@@ -98,38 +87,7 @@ impl Store {
     }
 
     pub fn has_free_turn(&self) -> bool {
-        self.turns.available_permits() > 0
-    }
-
-    async fn turn(&self) -> Result<OwnedSemaphorePermit> {
-        let (limit, late): (_, fn() -> Error) = match self.has_one_writer() {
-            true => (self.lock_wait, || {
-                Error::Conflict("it has been writing for longer than `lock_wait`".into())
-            }),
-            false => (self.pool.acquire_timeout(), || {
-                Error::Unavailable("no connection came free within the pool's timeout".into())
-            }),
-        };
-        let waited = tokio::time::timeout(limit, self.turns.clone().acquire_owned()).await;
-        waited.ok().and_then(Result::ok).ok_or_else(late)
-    }
-
-    /// A spare, which may already be in a transaction with this `patience`, or one of the pool's.
-    async fn connection(&self, takes_turn: bool, patience: Option<Patience>) -> Result<Pooled> {
-        let turn = match takes_turn {
-            true => Some(self.turn().await?),
-            false => None,
-        };
-        let back_to_back = self.spares.is_busy();
-        // The testing kit has to see each connection leave the pool.
-        #[cfg(feature = "testing")]
-        let back_to_back = back_to_back && self.probe.get().is_none();
-        let mut connection = match self.spares.take(patience) {
-            Some(spare) => spare,
-            None => self.pool.acquire().await?,
-        };
-        (connection.turn, connection.back_to_back) = (turn, back_to_back);
-        Ok(connection)
+        self.connections.has_free_turn()
     }
 
     /// A connection outside any transaction.
@@ -146,30 +104,68 @@ impl Store {
     }
 
     async fn outside_transaction(&self, takes_turn: bool) -> Result<Session> {
-        let mut link = Link::Pooled(self.connection(takes_turn, None).await?);
+        let turn = match takes_turn {
+            true => Some(self.connections.turn().await?),
+            false => None,
+        };
+        let mut link = Link::Pooled(self.connections.take(turn, None).await?);
         if let Some(catch_up) = self.identify(&mut link).await?.catch_up() {
             link.script(catch_up).await?;
         }
         let mut session = Session::new(self.dialect, Patience::Full, link);
-        session.spares = Some(self.spares.clone());
+        session.spares = Some(self.connections.spares.clone());
         Ok(session)
     }
 
-    pub async fn begin(&self, mut patience: Patience) -> Result<Session> {
+    pub async fn begin(&self, patience: Patience) -> Result<Session> {
         #[cfg(feature = "testing")]
         self.pass_probe().await?;
-        if self.has_one_writer() {
-            patience = Patience::Full;
-        }
-        let may_wait = patience == Patience::Full;
-        let connection = self.connection(may_wait, Some(patience)).await?;
-        let mut link = Link::Pooled(connection);
-        let dialect = self.identify(&mut link).await?;
-        link.begin(dialect, patience, self.lock_wait).await?;
-        let session = Session::new(dialect, patience, link);
+        let session = match self.has_one_writer() {
+            true => self.begin_on_sqlite().await?,
+            false => self.begin_on_server(patience).await?,
+        };
         #[cfg(feature = "testing")]
         let session = session.probed_by(self);
         Ok(session)
+    }
+
+    async fn begin_on_server(&self, patience: Patience) -> Result<Session> {
+        let turn = match patience {
+            Patience::Full => Some(self.connections.turn().await?),
+            _ => None,
+        };
+        let mut connection = self.connections.take(turn, Some(patience)).await?;
+        let has_begun = std::mem::replace(&mut connection.in_transaction, true);
+        let mut link = Link::Pooled(connection);
+        let dialect = self.identify(&mut link).await?;
+        if !has_begun {
+            link.script(&dialect.begin(patience, self.lock_wait))
+                .await?;
+        }
+        Ok(Session::new(dialect, patience, link))
+    }
+
+    /// The first statement carries BEGIN, which saves a round trip. It also does any waiting for
+    /// the turn to write, so that `rows::lock` can set a limit on that.
+    async fn begin_on_sqlite(&self) -> Result<Session> {
+        let (connections, turn) = (self.connections.clone(), self.connections.free_turn());
+        let (is_free, begin) = (
+            turn.is_some(),
+            self.dialect.begin(Patience::Full, self.lock_wait),
+        );
+        let open = async move {
+            let turn = match turn {
+                Some(free) => free,
+                None => connections.turn().await?,
+            };
+            let connection = connections.take(Some(turn), None).await?;
+            Ok(connection.beginning_with(begin))
+        };
+        let link = match is_free {
+            true => Link::Pooled(open.await?),
+            false => Link::Queued(Box::pin(open)),
+        };
+        Ok(Session::new(self.dialect, Patience::Full, link))
     }
 
     async fn identify(&self, link: &mut Link) -> Result<&'static dyn Dialect> {
@@ -201,7 +197,8 @@ impl Store {
 
     async fn commit(&self, mut connection: Pooled, session: &Session) -> Result<()> {
         let (dialect, patience) = (session.dialect, session.patience);
-        let keep = self.spares.wants(&connection);
+        let spares = &self.connections.spares;
+        let keep = spares.wants(&connection);
         let chained = keep.then(|| dialect.commit_and_begin(patience, self.lock_wait));
         let committed = match chained.flatten() {
             Some(script) => connection.commit(script, true).await,
@@ -211,7 +208,7 @@ impl Store {
             }
         };
         committed.map_err(failure::at_commit)?;
-        self.spares.after_use(connection, keep, patience);
+        spares.after_use(connection, keep, patience);
         Ok(())
     }
 }

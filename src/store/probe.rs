@@ -21,6 +21,11 @@ pub(crate) enum Point {
 pub(crate) type Probe = Arc<dyn Fn(Point) -> BoxFuture<'static, bool> + Send + Sync>;
 
 impl Store {
+    pub fn set_probe(&self, probe: Probe) {
+        // The kit has to see each connection leave the pool.
+        self.connections.spares.turn_off();
+        _ = self.probe.set(probe);
+    }
     pub(super) async fn pass_probe(&self) -> Result<()> {
         match self.probe.get() {
             Some(probe) if !probe(Point::Begin).await => Err(Error::Interrupted),

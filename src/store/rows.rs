@@ -10,8 +10,11 @@ use sea_orm::{
 };
 
 use super::failure::Failure;
-use super::{Patience, Row, Session, leases, lost_race, sql};
+use super::{Patience, Row, Session, Store, leases, lost_race, sql};
 use crate::{Error, Result};
+
+/// Where a limit covers more than the wait, this leaves a moment for the rest.
+const LEAST_WAIT: Duration = Duration::from_millis(50);
 
 pub(crate) fn primary_key<E: EntityTrait>() -> impl Iterator<Item = E::Column> {
     E::PrimaryKey::iter().map(PrimaryKeyToColumn::into_column)
@@ -79,6 +82,7 @@ async fn fetch<E: EntityTrait>(session: &Session, statement: Statement) -> Resul
 
 /// The row with this `key`, and whether this call inserted it.
 pub(crate) async fn insert_or_get<A: ActiveModelTrait>(
+    store: &Store,
     session: &Session,
     row: A,
     key: Vec<(<A::Entity as EntityTrait>::Column, Value)>,
@@ -86,6 +90,7 @@ pub(crate) async fn insert_or_get<A: ActiveModelTrait>(
     let backend = session.backend();
     let mut insert = A::Entity::insert(row).into_query();
     let (mut inserted, mut missing) = (false, lost_race());
+    let select = || A::Entity::find().filter(equal(key.clone())).build(backend);
     if backend == DbBackend::MySql {
         // Its ways to ignore a duplicate cannot be told from an insert, or hide other errors.
         match session.attempt_built(backend.build(&insert)).await? {
@@ -100,15 +105,34 @@ pub(crate) async fn insert_or_get<A: ActiveModelTrait>(
         insert
             .on_conflict(on_conflict.do_nothing().to_owned())
             .returning(sea_orm::sea_query::Query::returning().exprs(columns));
-        let mut rows = fetch::<A::Entity>(session, backend.build(&insert)).await?;
-        if let Some(row) = rows.pop() {
+        let rows = match session.attempt_built(backend.build(&insert)).await? {
+            Ok(rows) => rows,
+            Err(error) => {
+                let fuse = session.fuse();
+                // On PostgreSQL two copies of a row can meet in another unique index first.
+                let is_race = backend == DbBackend::Postgres
+                    && Failure::of(&error) == Failure::Duplicate
+                    && is_committed(store, select()).await;
+                fuse.defuse();
+                return Err(session.break_with(if is_race { lost_race() } else { error.into() }));
+            }
+        };
+        if let Some(row) = models::<A::Entity>(&rows)?.pop() {
             return Ok((row, true));
         }
     }
-    let mut select = A::Entity::find().filter(equal(key)).build(backend);
+    let mut select = select();
     select.sql.push_str(session.latest());
     let row = fetch::<A::Entity>(session, select).await?.pop();
     Ok((row.ok_or_else(|| session.break_with(missing))?, inserted))
+}
+
+/// Whether another connection finds a row.
+async fn is_committed(store: &Store, select: Statement) -> bool {
+    let Ok(outside) = store.reader().await else {
+        return false;
+    };
+    matches!(outside.attempt_built(select).await, Ok(Ok(rows)) if !rows.is_empty())
 }
 
 /// Locks rows in the order of their primary key. `rows` has an alternative for each.
@@ -129,6 +153,14 @@ pub(crate) async fn lock<E: EntityTrait>(
     Ok(locked)
 }
 
+/// SQLite has only this lock, which any earlier statement has already taken.
+async fn lock_database(session: &Session, wait: Duration) -> Result<()> {
+    // Dropped after the timeout has been recorded as the cause.
+    let mut begun = std::pin::pin!(session.begin_now());
+    let waited = tokio::time::timeout(wait.max(LEAST_WAIT), &mut begun).await;
+    waited.map_err(|_| session.break_with(Error::LockHeld))?
+}
+
 async fn lock_on_this_node<E: EntityTrait>(
     session: &Session,
     rows: Condition,
@@ -139,8 +171,10 @@ async fn lock_on_this_node<E: EntityTrait>(
     let select = primary_key::<E>().fold(E::find().filter(rows), QueryOrder::order_by_asc);
     let mut select = select.build(backend);
     select.sql.push_str(match (backend, shared) {
-        // The transaction already holds the whole database.
-        (DbBackend::Sqlite, _) => return fetch::<E>(session, select).await,
+        (DbBackend::Sqlite, _) => {
+            lock_database(session, wait).await?;
+            return fetch::<E>(session, select).await;
+        }
         (_, false) => " FOR UPDATE",
         (DbBackend::MySql, true) => " LOCK IN SHARE MODE",
         (_, true) => " FOR SHARE",
@@ -154,8 +188,8 @@ async fn lock_on_this_node<E: EntityTrait>(
     let mut restore = None;
     if backend == DbBackend::MySql {
         // The first comment is for MariaDB, and the second for MySQL. Both time the whole
-        // statement, so they leave it a moment to run.
-        let wait_ms = wait_ms.max(50);
+        // statement.
+        let wait_ms = wait_ms.max(LEAST_WAIT.as_millis());
         let seconds = wait_ms as f64 / 1000.0;
         let timed = format!(
             "/*M! SET STATEMENT max_statement_time = {seconds} FOR */ \

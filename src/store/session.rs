@@ -134,9 +134,18 @@ impl Session {
         }
         let link = link.as_mut().ok_or_else(ended)?;
         let fuse = self.fuse();
-        let result = call(link).await;
+        let result = match link.open().await {
+            Ok(()) => Ok(call(link).await),
+            Err(error) => Err(self.break_with(error)),
+        };
         fuse.defuse();
-        Ok(result)
+        result
+    }
+
+    /// Takes SQLite's write lock, which otherwise waits for the first statement.
+    pub async fn begin_now(&self) -> Result<()> {
+        let begun = self.call(async |link| link.begin_now().await).await?;
+        begun.map_err(|error| self.break_with(error.into()))
     }
 
     fn with_prefix(&self, mut statement: Statement, patience: Patience) -> Statement {
@@ -288,10 +297,11 @@ impl Session {
     pub async fn commit(&self, store: &Store) -> Result<()> {
         #[cfg(feature = "testing")]
         self.pass_probe().await;
-        let Link::Pooled(connection) = self.close().await? else {
-            return Err(ended());
-        };
-        store.commit(connection, self).await?;
+        match self.close().await? {
+            Link::Pooled(connection) => store.commit(connection, self).await?,
+            Link::Queued(_) => {}
+            Link::Caller(_) => return Err(ended()),
+        }
         self.ring();
         Ok(())
     }

@@ -26,6 +26,7 @@ struct State {
     kept: Vec<Spare>,
     last_use: Option<Instant>,
     reaping: bool,
+    is_off: bool,
 }
 
 struct Spare {
@@ -55,8 +56,13 @@ impl Spares {
 
     /// Whether a call that begins now follows another closely.
     pub fn is_busy(&self) -> bool {
-        let last_use = locked(&self.state).last_use;
-        last_use.is_some_and(|at| at.elapsed() < self.keep)
+        let state = locked(&self.state);
+        !state.is_off && state.last_use.is_some_and(|at| at.elapsed() < self.keep)
+    }
+
+    #[cfg(feature = "testing")]
+    pub fn turn_off(&self) {
+        locked(&self.state).is_off = true;
     }
 
     pub fn wants(&self, connection: &Pooled) -> bool {

@@ -47,7 +47,7 @@ impl<A: 'static> Database<A> {
             let db = scratch.connect(Some(gate.probe(process))).await?;
             pools.push(db.clone());
             let flow = Flow::new(db)?;
-            _ = flow.context.store.probe.set(gate.probe(process));
+            flow.context.store.set_probe(gate.probe(process));
             if process == 0 {
                 create_tables(&check, &flow).await?;
             }

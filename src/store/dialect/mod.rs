@@ -49,11 +49,6 @@ pub(crate) trait Dialect: Sync {
     /// Begins a READ COMMITTED write transaction.
     fn begin(&self, patience: Patience, lock_wait: Duration) -> String;
 
-    /// Whether `begin` and a prepared statement can be sent as one, which saves a round trip.
-    fn begins_with_first_statement(&self) -> bool {
-        false
-    }
-
     /// Commits, and begins a transaction like the last in the same round trip, if that holds no lock.
     fn commit_and_begin(&self, patience: Patience, lock_wait: Duration) -> Option<String>;
 

@@ -21,10 +21,6 @@ impl Dialect for Sqlite {
         "BEGIN IMMEDIATE".into()
     }
 
-    fn begins_with_first_statement(&self) -> bool {
-        true
-    }
-
     fn commit_and_begin(&self, _: Patience, _: Duration) -> Option<String> {
         None
     }

@@ -473,3 +473,12 @@ fn nothing_runs_after_a_begin_that_found_sqlite_busy() {
     }
     crate::support::run(DbBackend::Sqlite, |db| Box::pin(test(db)));
 }
+
+#[tokio::test]
+async fn a_transaction_left_open_in_sqlites_pool_fails_only_one_call() {
+    let flow = Flow::connect("sqlite::memory:").await.unwrap();
+    flow.db().execute_unprepared("BEGIN").await.unwrap();
+    let read = async |tx: &Tx| Ok::<_, Error>(tx.execute_unprepared("SELECT 1").await?);
+    assert_fails!(flow.transaction(read).await, Error::Database(_));
+    flow.transaction(read).await.unwrap();
+}

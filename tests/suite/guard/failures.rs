@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onceflow::guard::{Leases, Locks, SeenSet, Tokens};
-use onceflow::{Error, Tx};
+use onceflow::{Error, Flow, Limits, Tx};
 use sea_orm::DbBackend;
 
 use super::locks::{PATIENTLY, fenced_write};
@@ -14,7 +14,8 @@ use crate::support::{Db, run};
 
 on_each_database!(
     a_closed_database_fails_closed,
-    another_flows_leases_are_refused
+    another_flows_leases_are_refused,
+    a_store_refuses_to_renew_for_a_displaced_owner,
 );
 
 async fn assert_fails_closed(leases: &Leases) {
@@ -122,6 +123,55 @@ async fn fences_whatever_redis_forgets(db: &Db) {
     assert_fails!(fenced_write(&db.flow, &second).await, Error::LockLost);
     assert_fails!(third.renew().await, Error::LockLost);
     assert_eq!(db.count("writes").await, 2);
+
+    // The same, for an owner that had not yet come to the fence.
+    let idle = take_after_a_flush().await;
+    let clock_skew = if db.is_galera().await { 1500 } else { 500 };
+    tokio::time::sleep(Duration::from_millis(clock_skew)).await;
+    let later = take_after_a_flush().await;
+    fenced_write(&db.flow, &later).await.unwrap();
+    server.ask::<()>(("SET", &keys[0], idle.owner()));
+    assert_fails!(fenced_write(&db.flow, &idle).await, Error::LockLost);
+    assert_eq!(db.count("writes").await, 3);
+}
+
+async fn a_store_refuses_to_renew_for_a_displaced_owner(db: &Db) {
+    let locks = Locks::new(&db.flow.leases(), "jobs").lease(Duration::from_hours(1));
+    let first = locks.acquire("a", Duration::ZERO).await.unwrap();
+    db.execute("UPDATE onceflow_leases SET expires_micros = 1")
+        .await;
+    let second = locks.acquire("a", Duration::ZERO).await.unwrap();
+    assert_fails!(first.renew().await, Error::LockLost);
+    second.release().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server"]
+async fn a_dead_redis_cluster_fails_closed() {
+    let nodes = Server::redis_cluster();
+    let leases = Leases::redis_cluster(nodes.iter().map(Server::redis_url), "test").await;
+    drop(nodes);
+    assert_fails_closed(&leases.unwrap()).await;
+}
+
+#[test]
+fn a_busy_sqlite_leaves_a_token_in_another_store_unspent() {
+    async fn test(db: &Db) {
+        let mut limits = Limits::default();
+        limits.lock_wait = Duration::from_millis(50);
+        let flow = Flow::with_limits(db.flow.db().clone(), limits).unwrap();
+        let tokens = Tokens::new(&Leases::memory(1));
+        let token = tokens.issue("ada").await.unwrap();
+        let submit = || {
+            let (flow, tokens, token) = (flow.clone(), tokens.clone(), token.clone());
+            let spend = async move |tx: &Tx| tokens.spend_in(tx, "ada", &token).await;
+            tokio::spawn(async move { flow.transaction(spend).await })
+        };
+        let busy = async |_: &Tx| Ok::<_, Error>(submit().await.unwrap());
+        assert_fails!(flow.transaction(busy).await.unwrap(), Error::Conflict(_));
+        submit().await.unwrap().unwrap();
+    }
+    run(DbBackend::Sqlite, |db| Box::pin(test(db)));
 }
 
 #[test]

@@ -17,6 +17,7 @@ on_each_store!(
     an_owner_that_pauses_past_its_lease_can_do_nothing,
     a_lease_renews_itself_and_runs_from_the_win,
     a_fence_can_be_passed_again_after_a_rollback,
+    a_wait_ends_during_the_holders_transaction,
 );
 
 const NOW: Duration = Duration::ZERO;
@@ -112,4 +113,23 @@ async fn a_fence_can_be_passed_again_after_a_rollback(db: &Db, store: &Store) {
         lock.release().await.unwrap();
     }
     assert_eq!(db.count("writes").await, 4);
+}
+
+async fn a_wait_ends_during_the_holders_transaction(db: &Db, store: &Store) {
+    let new = |leases| Locks::new(leases, "jobs").lease(Duration::from_hours(1));
+    let theirs = store.for_process(&db.process().await);
+    let lock = new(&store.leases).acquire("a", NOW).await.unwrap();
+    let hold = async |tx: &Tx| {
+        lock.fence(tx).await?;
+        for locks in [new(&store.leases), new(&theirs)] {
+            let wait = Duration::from_millis(100);
+            let waiter = tokio::spawn(async move { locks.acquire("a", wait).await });
+            assert_fails!(waiter.await.unwrap(), Error::LockHeld);
+        }
+        Ok::<_, Error>(())
+    };
+    db.flow.transaction(hold).await.unwrap();
+    lock.release().await.unwrap();
+    // A try that was left behind must not keep the lock for its hour.
+    drop(new(&theirs).acquire("a", PATIENTLY).await.unwrap());
 }

@@ -7,7 +7,7 @@ use onceflow::{Error, Flow, Limits, Tx};
 use sea_orm::{ActiveModelTrait, DbBackend, EntityTrait, Set};
 
 use super::at_once;
-use crate::engine::world::assert_fails;
+use crate::engine::world::{assert_fails, eventually};
 use crate::support::Db;
 use item::Column::{Code, Shop, Sku, Stock, Version};
 
@@ -136,6 +136,33 @@ async fn racing_inserts_end_with_one_row(db: &Db) {
     assert_eq!(db.count("items").await, 1);
 }
 
+#[test]
+#[ignore = "needs ONCEFLOW_POSTGRES_URL"]
+fn copies_of_a_row_that_meet_in_another_index_end_with_one_row() {
+    async fn test(db: &Db) {
+        db.create_table(item::Entity).await;
+        // Indexes are written oldest first, so this holds a row between its primary key and its code.
+        db.execute(
+            "CREATE FUNCTION slow(BIGINT) RETURNS INT IMMUTABLE LANGUAGE plpgsql \
+                 AS 'BEGIN PERFORM pg_sleep(0.3); RETURN 1; END';
+             ALTER TABLE items DROP CONSTRAINT items_code_key;
+             CREATE INDEX ON items (slow(sku));
+             CREATE UNIQUE INDEX ON items (code)",
+        )
+        .await;
+        let results = at_once(4, |_| {
+            let flow = db.flow.clone();
+            let insert = async |tx: &Tx| rows::insert_or_get(tx, new_item(1, "same"), [Code]).await;
+            async move { flow.transaction(insert).await.unwrap() }
+        });
+        assert_eq!(
+            results.await.iter().filter(|unique| unique.is_new).count(),
+            1
+        );
+    }
+    crate::support::run(DbBackend::Postgres, |db| Box::pin(test(db)));
+}
+
 async fn a_clash_in_another_index_is_an_error(db: &Db) {
     stock_up(db).await;
     let insert = |row| {
@@ -186,28 +213,30 @@ async fn locked_rows_lose_no_update_whatever_order_they_are_named_in(db: &Db) {
 
 async fn a_held_row_times_out(db: &Db) {
     stock_up(db).await;
-    let (is_sqlite, brief) = (db.backend == DbBackend::Sqlite, Duration::from_millis(200));
-    let mut limits = Limits::default();
-    limits.lock_wait = if is_sqlite { brief } else { LONG * 60 };
+    let (brief, mut limits) = (Duration::from_millis(200), Limits::default());
+    limits.lock_wait = LONG * 60;
     let other = Flow::with_limits(db.process().await.db().clone(), limits).unwrap();
-    let lock = |purpose| {
-        other.transaction(async move |tx: &Tx| {
-            rows::lock::<Items>(tx, [(1, 1)], purpose, brief).await
-        })
+    let lock = async |flow: &Flow, purpose| {
+        let lock = async move |tx: &Tx| rows::lock::<Items>(tx, [(1, 1)], purpose, brief).await;
+        let flow = flow.clone();
+        tokio::spawn(async move { flow.transaction(lock).await })
+            .await
+            .unwrap()
     };
+    let can_share = db.backend != DbBackend::Sqlite && !db.is_galera().await;
     let hold = async |tx: &Tx| {
         rows::lock::<Items>(tx, [(1, 1)], LockFor::Share, LONG).await?;
-        if is_sqlite {
-            assert_fails!(lock(LockFor::Update).await, Error::Conflict(_));
-        } else {
-            match db.is_galera().await {
-                true => assert_fails!(lock(LockFor::Share).await, Error::LockHeld),
-                false => assert_eq!(lock(LockFor::Share).await?.len(), 1),
+        for flow in [&db.flow, &other] {
+            match can_share {
+                true => assert_eq!(lock(flow, LockFor::Share).await?.len(), 1),
+                false => assert_fails!(lock(flow, LockFor::Share).await, Error::LockHeld),
             }
-            assert_fails!(lock(LockFor::Update).await, Error::LockHeld);
+            assert_fails!(lock(flow, LockFor::Update).await, Error::LockHeld);
         }
         Ok::<_, Error>(())
     };
     db.flow.transaction(hold).await.unwrap();
-    assert_eq!(lock(LockFor::Update).await.unwrap().len(), 1);
+    for flow in [&db.flow, &other] {
+        eventually(async || lock(flow, LockFor::Update).await.is_ok()).await;
+    }
 }

@@ -8,7 +8,7 @@ use super::app::*;
 use crate::engine::world::eventually;
 use crate::guard::at_once;
 use crate::support::Db;
-use crate::support::stores::Store;
+use crate::support::stores::{Store, own_redis};
 
 on_each_store!(
     two_hundred_requests_with_one_key_call_out_once,
@@ -135,4 +135,18 @@ async fn a_full_store_fails_closed(db: &Db) {
         .await
         .assert_problem(503, "unavailable");
     assert_eq!(probe.runs(), 0);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_dead_redis_fails_closed() {
+    async fn test(db: &Db) {
+        let (probe, (server, leases)) = (Probe::new(), own_redis().await);
+        let client = serve(probe.calling(layer(&db.flow).calling_out(&leases))).await;
+        drop(server);
+        let answer = client.post("/a", "k").send().await;
+        answer.assert_problem(503, "unavailable");
+        assert_eq!(probe.runs(), 0);
+    }
+    crate::support::run(sea_orm::DbBackend::Sqlite, |db| Box::pin(test(db)));
 }

@@ -40,6 +40,8 @@ async fn a_token_comes_from_a_field_or_a_header(db: &Db) {
         .send()
         .await
         .assert_problem(422, "token_rejected");
+    let oversized = form(&format!("submit_token={token}&sku={}", "x".repeat(2 << 20)));
+    assert_eq!(oversized.send().await.status, 413);
     for call in [
         form(&format!("sku=tea&submit_token={token}")),
         form("sku=coffee").with("submit-token", &token),
