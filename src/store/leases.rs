@@ -1,7 +1,7 @@
 //! `onceflow_leases`: names that belong to an owner until a time.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use sea_orm::{DbBackend, Value};
 use sha2::{Digest, Sha256};
@@ -195,12 +195,6 @@ pub(crate) async fn pass_fence(
         true => format!("CONCAT(new(owner), {last})"),
         false => format!("new(owner) || {last}"),
     };
-    let is_overtaken =
-        format!("{last} <> new(owner) AND {TABLE}.expires_micros > new(expires_micros) - ?");
-    let assignments = format!(
-        "owner = CASE WHEN {is_overtaken} THEN {TABLE}.owner ELSE {both} END, \
-         expires_micros = new(expires_micros)"
-    );
     // Allows for clocks that run at different rates, count in milliseconds or are on other nodes.
     let skew = Duration::from_millis(if session.dialect.is_cluster() {
         1000
@@ -208,10 +202,20 @@ pub(crate) async fn pass_fence(
         2
     });
     let surely_held = clock::micros((held - held / 100).saturating_sub(skew));
+    // Both give the time of this call. SQLite reads this host's clock, but only after its wait to write.
+    let (now, offset) = match session.backend() {
+        DbBackend::Sqlite => ("0", clock::micros(UNIX_EPOCH.elapsed().unwrap_or_default())),
+        _ => (session.dialect.now(), 0),
+    };
+    let is_overtaken = format!("{last} <> new(owner) AND {TABLE}.expires_micros > {now} + ?");
+    let assignments = format!(
+        "owner = CASE WHEN {is_overtaken} THEN {TABLE}.owner ELSE {both} END, \
+         expires_micros = new(expires_micros)"
+    );
     let mut pass = insert(session, id, owner, FENCE_MEMORY);
     pass.append(sql!(
         session.dialect.on_conflict(KEY, &assignments),
-        surely_held
+        offset - surely_held + clock::micros(FENCE_MEMORY)
     ));
     if !is_mysql {
         pass.push(" RETURNING owner");

@@ -155,8 +155,18 @@ pub(crate) async fn lock<E: EntityTrait>(
 
 /// SQLite has only this lock, which any earlier statement has already taken.
 async fn lock_database(session: &Session, wait: Duration) -> Result<()> {
+    let begin = async {
+        // The pool's busy timeout may be shorter than `wait`.
+        while let Err(error) = session.attempt_begin().await? {
+            if Failure::of(&error) != Failure::LockWait {
+                return Err(session.break_with(error.into()));
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
+    };
     // Dropped after the timeout has been recorded as the cause.
-    let mut begun = std::pin::pin!(session.begin_now());
+    let mut begun = std::pin::pin!(begin);
     let waited = tokio::time::timeout(wait.max(LEAST_WAIT), &mut begun).await;
     waited.map_err(|_| session.break_with(Error::LockHeld))?
 }

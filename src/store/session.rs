@@ -144,8 +144,13 @@ impl Session {
 
     /// Takes SQLite's write lock, which otherwise waits for the first statement.
     pub async fn begin_now(&self) -> Result<()> {
-        let begun = self.call(async |link| link.begin_now().await).await?;
+        let begun = self.attempt_begin().await?;
         begun.map_err(|error| self.break_with(error.into()))
+    }
+
+    /// As `begin_now`, and can be called again after a failure.
+    pub(super) async fn attempt_begin(&self) -> Result<Result<(), DbErr>> {
+        self.call(async |link| link.begin_now().await).await
     }
 
     fn with_prefix(&self, mut statement: Statement, patience: Patience) -> Statement {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onceflow::guard::{Leases, Locks, SeenSet, Tokens};
 use onceflow::{Error, Flow, Limits, Tx};
-use sea_orm::DbBackend;
+use sea_orm::{ConnectionTrait, DbBackend};
 
 use super::locks::{PATIENTLY, fenced_write};
 use crate::engine::world::{assert_fails, eventually};
@@ -128,10 +128,24 @@ async fn fences_whatever_redis_forgets(db: &Db) {
     let idle = take_after_a_flush().await;
     let clock_skew = if db.is_galera().await { 1500 } else { 500 };
     tokio::time::sleep(Duration::from_millis(clock_skew)).await;
-    let later = take_after_a_flush().await;
-    fenced_write(&db.flow, &later).await.unwrap();
-    server.ask::<()>(("SET", &keys[0], idle.owner()));
-    assert_fails!(fenced_write(&db.flow, &idle).await, Error::LockLost);
+    let (later, revived) = (take_after_a_flush().await, tokio::sync::Notify::new());
+    // Its wait for the later owner's transaction must not count in its favour.
+    let slow_write = async |tx: &Tx| {
+        later.fence(tx).await?;
+        server.ask::<()>(("SET", &keys[0], idle.owner()));
+        revived.notify_one();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Ok::<_, Error>(
+            tx.execute_unprepared("INSERT INTO writes VALUES (1)")
+                .await?,
+        )
+    };
+    let (written, refused) = tokio::join!(db.flow.transaction(slow_write), async {
+        revived.notified().await;
+        fenced_write(&db.flow, &idle).await
+    });
+    written.unwrap();
+    assert_fails!(refused, Error::LockLost);
     assert_eq!(db.count("writes").await, 3);
 }
 

@@ -215,7 +215,10 @@ async fn a_held_row_times_out(db: &Db) {
     stock_up(db).await;
     let (brief, mut limits) = (Duration::from_millis(200), Limits::default());
     limits.lock_wait = LONG * 60;
-    let other = Flow::with_limits(db.process().await.db().clone(), limits).unwrap();
+    let mut options = sea_orm::ConnectOptions::new(&db.url);
+    options.map_sqlx_sqlite_opts(move |options| options.busy_timeout(brief / 4));
+    let other = sea_orm::Database::connect(options).await.unwrap();
+    let other = Flow::with_limits(other, limits).unwrap();
     let lock = async |flow: &Flow, purpose| {
         let lock = async move |tx: &Tx| rows::lock::<Items>(tx, [(1, 1)], purpose, brief).await;
         let flow = flow.clone();
