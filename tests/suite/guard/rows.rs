@@ -240,6 +240,10 @@ async fn a_held_row_times_out(db: &Db) {
     };
     db.flow.transaction(hold).await.unwrap();
     for flow in [&db.flow, &other] {
-        eventually(async || lock(flow, LockFor::Update).await.is_ok()).await;
+        // On SQLite a try that timed out may still have the writer for a moment.
+        if db.backend == DbBackend::Sqlite {
+            eventually(async || lock(flow, LockFor::Update).await.is_ok()).await;
+        }
+        assert_eq!(lock(flow, LockFor::Update).await.unwrap().len(), 1);
     }
 }
