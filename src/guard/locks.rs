@@ -118,6 +118,9 @@ impl Lock {
     ///
     /// The database decides, whatever the lock's store forgets or revives: fenced transactions
     /// run one at a time, and once a later owner's has committed, none of this owner's does.
+    /// Until this owner has passed the fence once, "later" is judged by the database's clock, with a
+    /// margin of 2 ms (1 s on Galera) and 1% of the time since it won.
+    ///
     /// After [`Error::LockLost`], or any other failure, `tx` cannot commit.
     pub async fn fence(&self, tx: &Tx) -> Result<()> {
         let passed = self.pass_fence(tx).await;
