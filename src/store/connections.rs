@@ -63,6 +63,13 @@ impl Connections {
             .ok_or_else(|| self.late.clone())
     }
 
+    pub async fn turn_if(&self, is_needed: bool) -> Result<Option<OwnedSemaphorePermit>> {
+        match is_needed {
+            true => self.turn().await.map(Some),
+            false => Ok(None),
+        }
+    }
+
     /// A spare, which may already be in a transaction with this `patience`, or one of the pool's.
     pub async fn take(
         &self,

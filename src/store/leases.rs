@@ -250,7 +250,6 @@ pub(super) async fn mark_rows(session: &Session, table: &str, ids: Vec<Vec<Value
             0_i64.into(),
         ]
     };
-
     for insert in dialect.insert(TABLE, COLUMNS, names.into_iter().flat_map(mark).collect()) {
         session
             .execute(upsert(session, insert, "owner = new(owner)"))

@@ -145,6 +145,7 @@ impl Pooled {
         (self.in_transaction, self.unsent_begin) = (true, Some(begin));
         self
     }
+
     async fn run<T>(
         &mut self,
         call: impl AsyncFnOnce(&mut Driver) -> sqlx::Result<T>,

@@ -104,10 +104,7 @@ impl Store {
     }
 
     async fn outside_transaction(&self, takes_turn: bool) -> Result<Session> {
-        let turn = match takes_turn {
-            true => Some(self.connections.turn().await?),
-            false => None,
-        };
+        let turn = self.connections.turn_if(takes_turn).await?;
         let mut link = Link::Pooled(self.connections.take(turn, None).await?);
         if let Some(catch_up) = self.identify(&mut link).await?.catch_up() {
             link.script(catch_up).await?;
@@ -130,10 +127,7 @@ impl Store {
     }
 
     async fn begin_on_server(&self, patience: Patience) -> Result<Session> {
-        let turn = match patience {
-            Patience::Full => Some(self.connections.turn().await?),
-            _ => None,
-        };
+        let turn = self.connections.turn_if(patience == Patience::Full).await?;
         let mut connection = self.connections.take(turn, Some(patience)).await?;
         let has_begun = std::mem::replace(&mut connection.in_transaction, true);
         let mut link = Link::Pooled(connection);

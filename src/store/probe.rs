@@ -26,6 +26,7 @@ impl Store {
         self.connections.spares.turn_off();
         _ = self.probe.set(probe);
     }
+
     pub(super) async fn pass_probe(&self) -> Result<()> {
         match self.probe.get() {
             Some(probe) if !probe(Point::Begin).await => Err(Error::Interrupted),
@@ -39,6 +40,7 @@ impl Session {
         self.probe = store.probe.get().cloned();
         self
     }
+
     pub(super) async fn pass_probe(&self) {
         if let Some(probe) = &self.probe
             && !probe(Point::Statement).await
