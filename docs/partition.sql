@@ -13,6 +13,9 @@ BEGIN
         ('onceflow_outbox', 'document'),
         ('onceflow_delivered', 'document'),
         ('onceflow_due', 'document'),
+        ('onceflow_parked', 'document'),
+        ('onceflow_unsettled', 'document'),
+        ('onceflow_summaries', 'document'),
         ('onceflow_leases', 'scope')
     ) AS tables (name, key) LOOP
         EXECUTE format('ALTER TABLE %I RENAME TO onceflow_old', part.name);
@@ -22,7 +25,7 @@ BEGIN
                 part.name || '_' || n, part.name, partitions, n);
         END LOOP;
         EXECUTE format('INSERT INTO %I SELECT * FROM onceflow_old', part.name);
-        IF part.name IN ('onceflow_history', 'onceflow_outbox') THEN
+        IF part.name IN ('onceflow_history', 'onceflow_outbox', 'onceflow_unsettled') THEN
             EXECUTE format('ALTER SEQUENCE %I OWNED BY %I.id', part.name || '_id_seq', part.name);
         END IF;
         DROP TABLE onceflow_old;

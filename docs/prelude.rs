@@ -22,7 +22,7 @@ pub enum OrderState {
     Cancelled,
 }
 
-#[derive(Clone, serde::Serialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub enum OrderEvent { Pay { payment_id: i64 }, Cancel, Expire, Refund { cents: i64 } }
 
 #[derive(Debug, serde::Serialize, serde::Deserialize)]

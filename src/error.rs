@@ -10,8 +10,8 @@ use crate::machine::OutcomeKind;
 /// The result of a call to onceflow.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A call failed. Unless this is [`CommitUnknown`](Self::CommitUnknown), it stored nothing and
-/// its key is as it was.
+/// A call failed. Unless this is [`CommitUnknown`](Self::CommitUnknown) or a create's
+/// [`Refused`](Self::Refused), it stored nothing and its key is as it was.
 #[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
@@ -50,6 +50,64 @@ pub enum Error {
         workflow: &'static str,
         /// The event's stored name.
         event: &'static str,
+    },
+
+    /// A command that was fired through a `Tx` did not say whose document it is for.
+    #[error(
+        "workflow `{workflow}` has an OWNER, so the command needs `.owner(…)` or `.for_anyone()`"
+    )]
+    NeedsOwner {
+        /// The workflow's name.
+        workflow: &'static str,
+    },
+
+    /// A rule refused to create a document. [`Error::refusal`] gives the reason. If the create had
+    /// a key, that is spent, and a retry gets this again.
+    #[error("the new `{}` was refused: {}", .0.workflow, .0.reason)]
+    Refused(Refusal),
+
+    /// The row that a `take` or a `give` names does not exist.
+    #[error("there is no such row in `{table}`")]
+    RowMissing {
+        /// The table's name.
+        table: &'static str,
+    },
+
+    /// A new document has the id of one that was deleted, and would inherit its history.
+    #[error(
+        "an earlier `{workflow}` had this id, and its history is still stored; use another id (on \
+         SQLite, declare the key AUTOINCREMENT), or `forget` the earlier document"
+    )]
+    IdReused {
+        /// The workflow's name.
+        workflow: &'static str,
+    },
+
+    /// The command is early or has no document, and there is no room to park it.
+    #[error(
+        "{most} commands are already parked, which is the limit `{limit}`; send it again later"
+    )]
+    ParkingFull {
+        /// The field of [`Limits`](crate::Limits).
+        limit: &'static str,
+        /// Its value.
+        most: usize,
+    },
+
+    /// Work failed after one of its commands had been compensated. The compensation was rolled back
+    /// with it, so the event has to be sent again.
+    #[error(
+        "the compensation for `{event}` of `{workflow}` was rolled back with the work around it; \
+         let that work succeed when its command is late or refused, and send the event again"
+    )]
+    CompensationUndone {
+        /// The compensated command's workflow.
+        workflow: &'static str,
+        /// Its event's stored name.
+        event: &'static str,
+        /// Why the work failed, unless it returned an error of its own.
+        #[source]
+        cause: Option<Box<Error>>,
     },
 
     /// Something is empty, too long or too deep.
@@ -116,7 +174,7 @@ pub enum Error {
     #[error("the command was not applied: {0}")]
     NotApplied(OutcomeKind),
 
-    /// A nested command's outcome was not final, so the enclosing work was rolled back.
+    /// A linked or nested command did not take effect, so the enclosing work was rolled back.
     #[error("a nested `{workflow}` command was {outcome}, so the enclosing work was rolled back")]
     Unspent {
         /// The nested command's workflow.
@@ -146,6 +204,27 @@ pub enum Error {
     Other(Arc<dyn std::error::Error + Send + Sync>),
 }
 
+/// A rule's reason for refusing to create a document.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    workflow: &'static str,
+    reason: Arc<serde_json::Value>,
+}
+
+impl Refusal {
+    pub(crate) fn error(workflow: &'static str, reason: serde_json::Value) -> Error {
+        Error::Refused(Self {
+            workflow,
+            reason: reason.into(),
+        })
+    }
+
+    /// The workflow's `Refusal`, as JSON.
+    pub fn reason(&self) -> &serde_json::Value {
+        &self.reason
+    }
+}
+
 impl Error {
     /// Carries an error of the application's out of `apply` or `once`.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
@@ -155,21 +234,37 @@ impl Error {
     /// Whether sending the same request again, with the same key, is worthwhile.
     pub fn is_retryable(&self) -> bool {
         match self {
-            Self::InFlight
-            | Self::LockHeld
-            | Self::LockLost
-            | Self::Overloaded(_)
-            | Self::ShutDown
-            | Self::Conflict(_)
-            | Self::Unavailable(_)
-            | Self::Disconnected(_)
-            | Self::CommitUnknown(_)
-            | Self::Interrupted => true,
+            Self::ParkingFull { .. } | Self::CompensationUndone { .. } => true,
             Self::NotApplied(outcome) | Self::Unspent { outcome, .. } => {
                 matches!(outcome, OutcomeKind::TooEarly | OutcomeKind::NotFound)
             }
-            _ => false,
+            _ => self.is_transient(),
         }
+    }
+
+    /// The reason why a create was [refused](Self::Refused), as the workflow's `Refusal`.
+    pub fn refusal<R: serde::de::DeserializeOwned>(&self) -> Option<R> {
+        match self {
+            Self::Refused(refusal) => R::deserialize(refusal.reason()).ok(),
+            _ => None,
+        }
+    }
+
+    /// It comes from the database's load or health, and says nothing of the request.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::InFlight
+                | Self::LockHeld
+                | Self::LockLost
+                | Self::Overloaded(_)
+                | Self::ShutDown
+                | Self::Conflict(_)
+                | Self::Unavailable(_)
+                | Self::Disconnected(_)
+                | Self::CommitUnknown(_)
+                | Self::Interrupted
+        )
     }
 
     /// The variant's name in snake_case. Unlike the message, it never quotes data, so it is safe

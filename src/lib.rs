@@ -14,6 +14,7 @@ mod flow;
 pub mod guard;
 #[cfg(feature = "http")]
 pub mod http;
+mod json;
 mod limits;
 pub mod machine;
 mod queue;
@@ -27,12 +28,13 @@ pub use onceflow_migrations as migrations;
 pub use sea_orm;
 
 pub use engine::{
-    Abort, Change, ColumnOf, Fire, IdOf, Never, Outcome, OutcomeOf, RowOf, Step, Workflow,
+    Abort, ActiveOf, Change, ColumnOf, Compensation, EventOf, Fire, IdOf, Never, Outcome,
+    OutcomeOf, RowOf, Step, Workflow,
 };
-pub use error::{Error, Result};
+pub use error::{Error, Refusal, Result};
 pub use flow::{
-    Adoption, Backlog, DeadLetter, Delivery, Documents, Emitted, Flow, Progress, Pruned, Retention,
-    StateCount, Sweep, Transition, Untimely, Workers,
+    Adoption, Backlog, DeadLetter, Delivery, Documents, Emitted, Flow, Outcomes, Parked, Progress,
+    Pruned, Retention, StateCount, Sweep, Transition, Unsettled, Untimely, Workers,
 };
 pub use limits::Limits;
 pub use machine::{OutcomeKind, StateMachine};
@@ -41,6 +43,7 @@ pub use store::connect_options;
 pub use store::history::Cause;
 pub use store::outbox::Fate;
 pub use store::receipts::Key;
+pub use store::unsettled::Why;
 pub use tx::{Metadata, Once, Receipt, Tx, with_metadata};
 
 /// A moment on the store's clock.

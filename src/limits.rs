@@ -15,8 +15,15 @@ pub struct Limits {
     pub payload_bytes: usize,
     /// The most commands that may wait for one workflow: 16,384.
     pub queued_commands: usize,
-    /// The most levels of commands and `once` inside one another: 16.
+    /// The most levels of links, commands and `once` inside one another: 16.
     pub nesting: usize,
+    /// The most links that one command may follow, with those of the commands it links to: 1,024.
+    pub links: usize,
+    /// The most commands that may be parked for one document: 64.
+    pub parked_per_document: usize,
+    /// The most commands that may be parked for one workflow: 10,000. Workers read each of their
+    /// documents on every poll.
+    pub parked_commands: usize,
     /// How long a call waits for a held row or key, retries included: 30 seconds.
     pub lock_wait: Duration,
 }
@@ -27,7 +34,17 @@ impl Default for Limits {
             payload_bytes: 1 << 20,
             queued_commands: 16_384,
             nesting: 16,
+            links: 1024,
+            parked_per_document: 64,
+            parked_commands: 10_000,
             lock_wait: Duration::from_secs(30),
         }
+    }
+}
+
+impl Limits {
+    /// `lock_wait`, cut to something that can be added to any `Instant`.
+    pub(crate) fn bounded_lock_wait(&self) -> Duration {
+        self.lock_wait.min(Duration::from_hours(24 * 365))
     }
 }

@@ -7,6 +7,7 @@ mod exclusive;
 mod tables;
 mod v1;
 mod v2;
+mod v3;
 
 use sea_orm_migration::prelude::{DynIden, IntoIden, MigrationTrait, MigratorTrait};
 
@@ -14,7 +15,11 @@ pub use exclusive::run_exclusively;
 
 /// onceflow's migrations in order, for joining the application's own migrator.
 pub fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-    vec![Box::new(v1::CreateTables), Box::new(v2::CreateLeases)]
+    vec![
+        Box::new(v1::CreateTables),
+        Box::new(v2::CreateLeases),
+        Box::new(v3::SettleFacts),
+    ]
 }
 
 /// onceflow's migrations alone, with their own version table.

@@ -1,6 +1,6 @@
 //! Writes one table definition in each database's words.
 
-use sea_orm_migration::sea_orm::{ConnectionTrait, DbBackend};
+use sea_orm_migration::sea_orm::{ConnectionTrait, DbBackend, Statement};
 use sea_orm_migration::{DbErr, SchemaManager};
 
 /// What a column holds. Everything that is compared is compared byte for byte.
@@ -35,7 +35,7 @@ pub(crate) struct Index {
 }
 
 impl Type {
-    fn sql(self, backend: DbBackend) -> &'static str {
+    pub fn sql(self, backend: DbBackend) -> &'static str {
         let (postgres, mysql, sqlite) = match self {
             Self::Name => (r#"TEXT COLLATE "C""#, "VARBINARY(255)", "TEXT"),
             Self::Document => (r#"TEXT COLLATE "C""#, "VARBINARY(1024)", "TEXT"),
@@ -112,4 +112,27 @@ impl Table {
         let indexes = indexes.into_iter().map(index);
         std::iter::once(table).chain(indexes).collect()
     }
+}
+
+/// sea-orm's own check works only with its feature for the database, which this crate leaves off.
+pub(crate) async fn has_column(
+    manager: &SchemaManager<'_>,
+    table: &str,
+    column: &str,
+) -> Result<bool, DbErr> {
+    let backend = manager.get_database_backend();
+    let query = match backend {
+        DbBackend::Postgres => format!(
+            "SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass('{table}') AND attname = '{column}'"
+        ),
+        DbBackend::MySql => format!(
+            "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() \
+             AND table_name = '{table}' AND column_name = '{column}'"
+        ),
+        _ => format!("SELECT 1 FROM pragma_table_info('{table}') WHERE name = '{column}'"),
+    };
+    let found = manager
+        .get_connection()
+        .query_one_raw(Statement::from_string(backend, query));
+    Ok(found.await?.is_some())
 }

@@ -1,22 +1,25 @@
 //! Translates between a workflow's types and what its columns and receipts hold. Pure.
 
+use std::sync::Arc;
+
 use sea_orm::prelude::{TimeDateTime, TimeDateTimeWithTimeZone};
 use sea_orm::sea_query::ArrayType;
 use sea_orm::{IdenStatic, Iterable, ModelTrait, PrimaryKeyToColumn, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{ColumnOf, Outcome, OutcomeOf, RowOf, Workflow, workflow};
+use super::{ColumnOf, Outcome, OutcomeOf, RowOf, Workflow};
 use crate::machine::{OutcomeKind, StateMachine};
+use crate::store::changes::Role;
 use crate::store::documents::{integer, position};
+use crate::store::outbox::{self, Guarantee};
 use crate::store::receipts::Stored;
 use crate::store::value_text;
-use crate::tx::{fingerprint, once};
-use crate::{Error, Result, Time};
+use crate::tx::once;
+use crate::{Error, Result, Time, json};
 
 pub(crate) struct Binding<W: Workflow> {
     pub workflow: W,
-    pub has_apply: bool,
     /// The state column's value for each state, as text.
     stored_states: Vec<String>,
     /// Each column, and whether `decide` must leave it alone.
@@ -86,7 +89,6 @@ impl<W: Workflow> Binding<W> {
             .map(|(at, column)| (column, reserved.contains(&at)));
         Ok(Self {
             workflow,
-            has_apply: workflow::has_apply::<W>(),
             stored_states,
             columns: columns.collect(),
         })
@@ -167,17 +169,44 @@ impl<W: Workflow> Binding<W> {
         W::UPDATED_AT.and_then(|column| Some((column, time_value::<W>(column, now)?)))
     }
 
-    /// The columns that differ, by position, other than the state and the version.
-    pub fn changed_columns(&self, before: &RowOf<W>, after: &RowOf<W>) -> Vec<(usize, Value)> {
-        let free = self
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(_, (_, reserved))| !reserved);
-        let changed = |(at, &(column, _))| {
-            Some((at, after.get(column))).filter(|(_, value)| *value != before.get(column))
-        };
-        free.filter_map(changed).collect()
+    /// Whether the column at this position is the state, the version or a part of the primary key.
+    pub fn is_reserved(&self, position: usize) -> bool {
+        self.columns[position].1
+    }
+
+    /// What the guarded update of one transition checks and writes.
+    pub fn changed_cells(&self, before: &RowOf<W>, after: &RowOf<W>) -> Vec<(Role, usize, Value)> {
+        let state = position(W::STATE);
+        let mut cells = vec![
+            (Role::Guard, state, before.get(W::STATE)),
+            (Role::Set, state, after.get(W::STATE)),
+        ];
+        cells.extend(W::VERSION.map(|column| (Role::Add, position(column), 1_i64.into())));
+        let clock = W::UPDATED_AT.map(position);
+        for (at, &(column, is_reserved)) in self.columns.iter().enumerate() {
+            let value = (!is_reserved).then(|| after.get(column));
+            // The clock is written even if it has not moved, so that all transitions look alike.
+            let value = value.filter(|value| clock == Some(at) || *value != before.get(column));
+            cells.extend(value.map(|value| (Role::Set, at, value)));
+        }
+        cells
+    }
+
+    pub fn encode_effect(
+        &self,
+        document: &Arc<str>,
+        effect: &W::Effect,
+        limit: usize,
+    ) -> Result<outbox::New> {
+        Ok(outbox::New {
+            workflow: W::NAME,
+            document: document.clone(),
+            json: json::to_string("the bytes of an effect", effect, limit)?,
+            guarantee: match self.workflow.at_most_once(effect) {
+                true => Guarantee::AtMostOnce,
+                false => Guarantee::AtLeastOnce,
+            },
+        })
     }
 
     /// Names a timer's state and event, so that a process can tell whether it knows them.
@@ -208,12 +237,11 @@ impl<W: Workflow> Binding<W> {
         match outcome {
             Outcome::Applied { from, .. } => stored.from = Some(self.stored(*from).to_owned()),
             Outcome::Refused { reason, .. } => {
-                stored.reason =
-                    RawValue::from_string(fingerprint::to_json(WHAT, reason, limit)?).ok();
+                stored.reason = RawValue::from_string(json::to_string(WHAT, reason, limit)?).ok();
             }
             _ => {}
         }
-        fingerprint::to_json(WHAT, &stored, usize::MAX)
+        json::to_string(WHAT, &stored, usize::MAX)
     }
 
     pub fn replay(&self, receipt: &Stored) -> Result<OutcomeOf<W>> {
@@ -246,7 +274,7 @@ impl<W: Workflow> Binding<W> {
             },
             (OutcomeKind::Refused, _) => {
                 let reason = reason.as_deref().map_or("null", RawValue::get);
-                let reason = fingerprint::from_json("the refusal stored for this key", reason)?;
+                let reason = json::from_str("the refusal stored for this key", reason)?;
                 Outcome::Refused {
                     reason,
                     state,

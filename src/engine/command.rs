@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use sea_orm::{Condition, Value};
 
-use super::workflow::EventOf;
-use super::{Binding, Workflow, event_data};
+use super::plan::{Judged, Plan, Stop};
+use super::request::{Answer, Hints, Request, UserSqlHint};
+use super::{Engine, EventOf, Workflow};
 use crate::machine::StateMachine;
-use crate::store::{DocumentId, value_text};
-use crate::tx::fingerprint;
+use crate::store::receipts::Stored;
+use crate::store::{DocumentId, parked, value_text};
 use crate::tx::once::Keyed;
-use crate::{Error, Key, Limits, Metadata, Result};
+use crate::tx::{EncodedMetadata, fingerprint};
+use crate::{Error, Key, Limits, Metadata, Result, json};
 
 pub(crate) enum Action<W: Workflow> {
     Event(EventOf<W>),
@@ -43,19 +45,35 @@ pub(crate) struct Options {
     pub metadata: Metadata,
     /// The row is `NotFound` unless it matches this while locked.
     pub filter: Option<Arc<Condition>>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Default)]
+pub(crate) enum Origin {
+    #[default]
+    Caller,
+    /// A caller who wants it parked even if it is not a fact.
+    CallerWhoParks,
+    /// Another command's step, whose own key keeps this one from happening twice.
+    Link(Arc<EncodedMetadata>),
+    /// It was parked, and is being judged again.
+    Parked { id: parked::Id, is_overdue: bool },
 }
 
 pub(crate) struct Command<W: Workflow> {
+    pub engine: Arc<Engine<W>>,
     pub document: DocumentId,
     pub action: Action<W>,
+    pub origin: Origin,
     pub keyed: Option<Keyed>,
     pub version: Option<i64>,
     pub owner: Option<String>,
     pub occurrence: Option<String>,
+    /// The sender's number for a status report.
+    pub sequence: Option<i64>,
     pub filter: Option<Arc<Condition>>,
     pub data: String,
-    pub metadata: Metadata,
-    pub metadata_json: String,
+    pub metadata: Arc<EncodedMetadata>,
     pub span: tracing::Span,
 }
 
@@ -77,9 +95,17 @@ impl<W: Workflow> Action<W> {
     }
 }
 
+/// An event's data without its variant's name, so that a rename in Rust changes no fingerprint.
+pub(crate) fn event_data<S: StateMachine<Event: serde::Serialize>>(
+    event: &S::Event,
+) -> Result<json::Canonical> {
+    let variant = S::graph().variant_name(S::event_index(event));
+    json::event_data([variant, S::event_name(event)], event)
+}
+
 impl<W: Workflow> Command<W> {
     pub fn new(
-        binding: &Binding<W>,
+        engine: Arc<Engine<W>>,
         limits: &Limits,
         document: DocumentId,
         action: Action<W>,
@@ -91,6 +117,7 @@ impl<W: Workflow> Command<W> {
             owner,
             metadata,
             filter,
+            origin,
         } = options;
         let needs = |what: &str| Error::Misuse(format!("workflow `{}` needs {what}", W::NAME));
         if version.is_some() && W::VERSION.is_none() {
@@ -104,12 +131,12 @@ impl<W: Workflow> Command<W> {
         });
         let owner = owner.transpose()?;
 
-        let event = action.event();
-        let occurrence = event.and_then(|event| binding.workflow.occurrence(event));
+        let (workflow, event) = (&engine.binding.workflow, action.event());
+        let occurrence = event.and_then(|event| workflow.occurrence(event));
         if let Some(occurrence) = &occurrence {
             Error::check_limit("the bytes of an occurrence", occurrence.len(), 1, 255)?;
         }
-        if let Action::Event(event) = &action
+        if let (Action::Event(event), Origin::Caller | Origin::CallerWhoParks) = (&action, &origin)
             && W::State::is_repeatable(event)
             && (key.is_none() && occurrence.is_none() && version.is_none())
         {
@@ -118,32 +145,36 @@ impl<W: Workflow> Command<W> {
                 event: action.name(),
             });
         }
-        let data = event.map_or(Ok("{}".into()), event_data::canonical::<W::State>)?;
+        let data = event.map(event_data::<W::State>).transpose()?;
+        let written = data.as_ref().map_or("{}", |data| &data.written);
         Error::check_limit(
             "the bytes of an event's data",
-            data.len(),
+            written.len(),
             0,
-            limits.payload_bytes,
-        )?;
-        let metadata_json = fingerprint::to_json(
-            "the bytes of a command's metadata",
-            &metadata,
             limits.payload_bytes,
         )?;
 
         let keyed = key.map(|key| {
-            let narrowed = event.and_then(|event| binding.workflow.fingerprint(event));
-            let narrowed = narrowed.as_ref().map(fingerprint::canonical);
-            let (kind, first, second) = match action {
-                Action::Force { from, to } => ("force", binding.stored(from), binding.stored(to)),
-                _ => (
-                    "command",
-                    action.name(),
-                    narrowed.as_deref().unwrap_or(&data),
-                ),
+            let fingerprint = |kind: &str, first: &str, second: &str| {
+                let content = [kind, W::NAME, &document.text, first, second];
+                fingerprint::of(content.into_iter().chain(owner.as_deref()))
             };
-            let content = [kind, W::NAME, &document.text, first, second];
-            Keyed::new(key, content.into_iter().chain(owner.as_deref()))
+            if let Action::Force { from, to } = action {
+                let [from, to] = [from, to].map(|state| engine.binding.stored(state));
+                return Keyed::checked(key, fingerprint("force", from, to), None);
+            }
+            let narrowed = event.and_then(|event| workflow.fingerprint(event));
+            let narrowed = narrowed
+                .map(|part| json::canonical("the event", &part))
+                .transpose()?;
+            let [compared, format_1] = (narrowed.as_ref().or(data.as_ref()))
+                .map_or(["{}"; 2], |data| [&data.compared, &data.format_1]);
+            let of = |data| fingerprint("command", action.name(), data);
+            Keyed::checked(
+                key,
+                of(compared),
+                (format_1 != compared).then(|| of(format_1)),
+            )
         });
         let span = tracing::info_span!(
             "onceflow.command",
@@ -154,32 +185,100 @@ impl<W: Workflow> Command<W> {
             is_replay = tracing::field::Empty,
             error = tracing::field::Empty,
         );
-        let keyed = keyed.transpose()?;
         Ok(Self {
+            keyed: keyed.transpose()?,
+            metadata: match &origin {
+                Origin::Link(inherited) => inherited.clone(),
+                _ => EncodedMetadata::new(metadata, limits)?,
+            },
+            sequence: event
+                .filter(|_| occurrence.is_none())
+                .and_then(|event| workflow.sequence(event)),
+            data: data.map_or_else(|| "{}".into(), |data| data.written),
+            engine,
             document,
             action,
-            keyed,
+            origin,
             version,
             owner,
             occurrence,
             filter,
-            data,
-            metadata,
-            metadata_json,
             span,
         })
     }
 
-    pub fn key(&self) -> Option<&Key> {
-        self.keyed.as_ref().map(|keyed| &keyed.key)
+    /// How long it is parked for, if it comes early or finds no document.
+    pub fn parks_for(&self) -> Option<Duration> {
+        let Action::Event(event) = &self.action else {
+            return None;
+        };
+        match self.origin {
+            // It keeps the deadline that it has.
+            Origin::Parked { .. } => Some(Duration::ZERO),
+            // A sweep means only the documents that it finds.
+            _ if self.filter.is_some() => None,
+            Origin::Caller | Origin::Link(_) if self.occurrence.is_none() => None,
+            _ => self.engine.binding.workflow.park_for(event),
+        }
     }
 
-    pub fn reads_timer(&self) -> bool {
-        matches!(self.action, Action::Timeout { .. } | Action::Adopt)
+    /// Whether it was parked and its deadline has passed.
+    pub fn is_overdue(&self) -> bool {
+        matches!(
+            self.origin,
+            Origin::Parked {
+                is_overdue: true,
+                ..
+            }
+        )
+    }
+}
+
+impl<W: Workflow> Request for Command<W> {
+    fn workflow(&self) -> &'static str {
+        W::NAME
     }
 
-    /// About what it adds to a statement.
-    pub fn bytes(&self) -> usize {
-        self.data.len() + self.metadata_json.len()
+    fn document(&self) -> &Arc<str> {
+        &self.document.text
+    }
+
+    fn is_create(&self) -> bool {
+        false
+    }
+
+    fn keyed(&self) -> Option<&Keyed> {
+        self.keyed.as_ref()
+    }
+
+    fn bytes(&self) -> usize {
+        self.data.len() + self.metadata.json.len()
+    }
+
+    fn hints(&self) -> &Hints {
+        &self.engine.hints
+    }
+
+    fn user_sql(&self) -> &UserSqlHint {
+        match self.action.event() {
+            Some(event) => &self.engine.hints.by_event[W::State::event_index(event)],
+            None => &self.engine.hints.others,
+        }
+    }
+
+    fn ask(&self, plan: &mut Plan) {
+        plan.ask_for(self);
+    }
+
+    fn judge(self: Arc<Self>, plan: &mut Plan) -> Result<Answer, Stop> {
+        Ok(Answer::Judged(Box::new(plan.command(&self)?)))
+    }
+
+    fn replay(&self, receipt: &Stored) -> Result<Answer> {
+        Ok(Answer::Judged(Box::new(Judged::<W> {
+            outcome: self.engine.binding.replay(receipt)?,
+            // A fact that was turned away has had its ending.
+            is_made_good: self.occurrence.is_some(),
+        })))
     }
 }

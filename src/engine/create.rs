@@ -1,122 +1,197 @@
-//! A document's first row.
+//! A request to insert a document, and the answer to a repeat of it.
 
-use sea_orm::{ActiveModelTrait, ActiveValue, EntityTrait, Value};
+use std::sync::Arc;
 
-use super::document::{Document, Timer};
-use super::plan::Plan;
-use super::{Engine, RowOf, Runner, Workflow};
+use sea_orm::{ActiveModelTrait, IdenStatic, Iterable};
+use serde::{Deserialize, Serialize};
+
+use super::plan::{Plan, Stop};
+use super::request::{Answer, Hints, Request, UserSqlHint};
+use super::{ActiveOf, ColumnOf, Engine, RowOf, Runner, Workflow};
 use crate::machine::StateMachine;
-use crate::store::documents::integer;
-use crate::store::history::{Cause, Entry};
-use crate::store::{Lock, clock, value_text};
-use crate::tx::fingerprint;
-use crate::tx::once::Keyed;
-use crate::{Error, Key, Once, Result, Tx};
+use crate::store::receipts::Stored;
+use crate::store::{DocumentId, Lock, summaries, value_text};
+use crate::tx::once::{Keyed, decode_result};
+use crate::tx::{EncodedMetadata, ambient_metadata, fingerprint};
+use crate::{Error, Key, Once, Refusal, Result, json};
 
-type Draft<W> = <<W as Workflow>::Entity as EntityTrait>::ActiveModel;
+pub(crate) struct Create<W: Workflow> {
+    pub engine: Arc<Engine<W>>,
+    pub draft: ActiveOf<W>,
+    pub keyed: Option<Keyed>,
+    pub metadata: Arc<EncodedMetadata>,
+    /// The document's id, or else something that its repeats share.
+    name: Arc<str>,
+}
 
-impl<W: Workflow> Engine<W> {
-    pub(super) async fn insert(&self, tx: &Tx, mut draft: Draft<W>) -> Result<RowOf<W>> {
-        let (binding, initial) = (&self.binding, W::State::INITIAL);
-        let payload_bytes = tx.context().limits.payload_bytes;
-        let metadata = fingerprint::to_json(
-            "the bytes of a command's metadata",
-            &tx.metadata(),
-            payload_bytes,
-        )?;
-        if draft
-            .get(W::STATE)
-            .into_value()
-            .is_some_and(|state| state != initial.into())
-        {
-            let remedy = "leave its state unset, and `force` it afterwards if you must";
+/// A create's result in its receipt.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum StoredCreate {
+    Document(String),
+    Refused { refused: serde_json::Value },
+}
+
+/// The id that a draft will have, unless the database is to choose it.
+pub(super) fn id_of<W: Workflow>(draft: &ActiveOf<W>) -> Option<DocumentId> {
+    DocumentId::new(draft.get_primary_key_value()?).ok()
+}
+
+fn owner_of<W: Workflow>(draft: &ActiveOf<W>) -> Option<String> {
+    value_text(&draft.get(W::OWNER?).into_value()?)
+}
+
+impl<W: Workflow> Create<W> {
+    pub fn new(
+        engine: Arc<Engine<W>>,
+        key: Option<Key>,
+        draft: ActiveOf<W>,
+        metadata: Arc<EncodedMetadata>,
+    ) -> Result<Self> {
+        let (initial, state) = (W::State::INITIAL, draft.get(W::STATE).into_value());
+        if state.is_some_and(|state| state != initial.into()) {
             return Err(Error::Misuse(format!(
-                "a new `{}` starts in {initial:?}: {remedy}",
+                "a new `{}` starts in {initial:?}: leave its state unset, and `force` it afterwards if you must",
                 W::NAME
             )));
         }
-        let mut plan = Plan::new(binding, payload_bytes);
-        plan.now_micros = tx.session().now().await?;
-
-        draft.try_set(W::STATE, initial.into())?;
-        let version =
-            W::VERSION.and_then(|column| Some((column, integer::<W::Entity>(column, 0)?)));
-        for (column, value) in version
-            .into_iter()
-            .chain(binding.updated_at(clock::time(plan.now_micros)))
-        {
-            if matches!(draft.get(column), ActiveValue::<Value>::NotSet) {
-                draft.try_set(column, value)?;
-            }
-        }
-        let row = W::Entity::insert(draft).exec_with_returning(tx).await?;
-
-        // The row exists now, so nothing may commit without the rest.
-        let fuse = tx.session().fuse();
-        let mut document = Document::<W>::new(self.table.id_of(&row)?, row, initial);
-        if let Some(timeout) = initial.timeout() {
-            document.timer = Timer::Arm(binding.workflow.timeout(
-                &document.row,
-                initial,
-                timeout.after,
-            ));
-        }
-        plan.finish(&document);
-        plan.writes.history.push(Entry {
-            document: document.id.text.clone(),
-            cause: Cause::Create,
-            event: String::new(),
-            occurrence: String::new(),
-            from: String::new(),
-            to: binding.stored(initial).to_owned(),
-            data: "{}".into(),
+        let name = match (id_of::<W>(&draft), &key) {
+            (Some(id), _) => id.text,
+            (None, Some(key)) => format!("\0{}\0{}", key.source, key.seq).into(),
+            (None, None) => "".into(),
+        };
+        let keyed = key.map(|key| keyed(&engine, key, &draft)).transpose()?;
+        Ok(Self {
+            engine,
+            draft,
+            keyed,
             metadata,
-            at_micros: plan.now_micros,
-        });
-        let written = plan
-            .writes
-            .send(tx.session(), &self.table, W::NAME, plan.now_micros)
-            .await;
-        fuse.defuse();
-        written.map(|()| document.row)
+            name,
+        })
+    }
+}
+
+fn keyed<W: Workflow>(engine: &Engine<W>, key: Key, draft: &ActiveOf<W>) -> Result<Keyed> {
+    let content = match engine.binding.workflow.create_fingerprint(draft) {
+        Some(part) => json::canonical("the new row", &part)?.compared,
+        None => {
+            let columns = ColumnOf::<W>::iter().enumerate();
+            let free = columns.filter(|(at, _)| !engine.binding.is_reserved(*at));
+            json::columns(free.filter_map(|(_, column)| {
+                Some((column.as_str(), draft.get(column).into_value()?))
+            }))?
+        }
+    };
+    let owner = owner_of::<W>(draft);
+    let of = |parts: &[&str]| fingerprint::of(parts.iter().copied().chain(owner.as_deref()));
+    // Format 1 did not compare the content.
+    Keyed::checked(
+        key,
+        of(&["create row", W::NAME, &content]),
+        Some(of(&["create", W::NAME])),
+    )
+}
+
+impl<W: Workflow> Request for Create<W> {
+    fn workflow(&self) -> &'static str {
+        W::NAME
+    }
+
+    fn document(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    fn is_create(&self) -> bool {
+        true
+    }
+
+    fn keyed(&self) -> Option<&Keyed> {
+        self.keyed.as_ref()
+    }
+
+    fn bytes(&self) -> usize {
+        self.metadata.json.len()
+    }
+
+    fn hints(&self) -> &Hints {
+        &self.engine.hints
+    }
+
+    fn user_sql(&self) -> &UserSqlHint {
+        &self.engine.hints.creates
+    }
+
+    fn ask(&self, plan: &mut Plan) {
+        plan.cache.ask_for_time();
+    }
+
+    fn judge(self: Arc<Self>, plan: &mut Plan) -> Result<Answer, Stop> {
+        plan.create(&self)
+    }
+
+    fn replay(&self, receipt: &Stored) -> Result<Answer> {
+        Ok(match decode_result(receipt)? {
+            StoredCreate::Document(id) => Answer::InsertedBefore(id, receipt.at_micros),
+            StoredCreate::Refused { refused } => Answer::Refused(Refusal::error(W::NAME, refused)),
+        })
+    }
+}
+
+impl Answer {
+    /// The row of a create that was not a replay.
+    pub(super) fn into_row<W: Workflow>(self) -> Result<RowOf<W>> {
+        match self {
+            Self::Inserted(row) => Ok(row.model::<RowOf<W>>().clone()),
+            Self::Refused(error) => Err(error),
+            _ => unreachable!("a create is inserted before it is answered"),
+        }
     }
 }
 
 impl<W: Workflow> Runner<W> {
-    /// The receipt holds the document's id, and a replay reads that row as it is now.
-    pub async fn create(&self, key: Key, draft: Draft<W>) -> Result<Once<RowOf<W>>> {
-        let owner = W::OWNER.and_then(|column| value_text(&draft.get(column).into_value()?));
-        let keyed = Keyed::new(key, ["create", W::NAME].into_iter().chain(owner.as_deref()))?;
-        let (table, created) = (&self.engine.table, &std::sync::Mutex::new(None));
-        let insert = async move |tx: &Tx| {
-            let row = self.engine.insert(tx, draft).await?;
-            let id = table.id_of(&row)?.text.to_string();
-            *crate::locked(created) = Some(row);
-            Ok::<_, Error>(id)
+    pub async fn create(&self, key: Key, draft: ActiveOf<W>) -> Result<Once<RowOf<W>>> {
+        let owner = owner_of::<W>(&draft);
+        let metadata = EncodedMetadata::new(ambient_metadata(), &self.context.limits)?;
+        let create = Create::new(self.engine.clone(), Some(key), draft, metadata)?;
+        let (value, is_replay) = match self
+            .scheduler
+            .submit(&self.context, Arc::new(create), |answer| answer)?
+            .await?
+        {
+            Answer::InsertedBefore(id, at) => (self.first_row(&id, at, owner).await?, true),
+            answer => (answer.into_row::<W>()?, false),
         };
-        let Once {
-            value: id,
-            is_replay,
-        } = keyed.run(&self.context, insert).await?;
-        if let Some(value) = crate::locked(created).take().filter(|_| !is_replay) {
-            return Ok(Once { value, is_replay });
-        }
+        Ok(Once { value, is_replay })
+    }
+
+    /// The row that a key created, as it is now. Another row may have taken its id since.
+    async fn first_row(
+        &self,
+        id: &str,
+        created_micros: i64,
+        owner: Option<String>,
+    ) -> Result<RowOf<W>> {
+        let (Engine { table, binding, .. }, reader) = (&*self.engine, self.context.reader().await?);
         let found = table
-            .read(
-                &self.context.reader().await?,
-                &[&table.decode_id(&id)?],
-                Lock::None,
-            )
-            .await?;
-        let gone = || {
-            sea_orm::DbErr::RecordNotFound(format!(
-                "the `{}` that this key created has been deleted",
-                W::NAME
-            ))
+            .read(&reader, &[&table.decode_id(id)?], Lock::None)
+            .await?
+            .pop();
+        let summaries = summaries::find(&reader, W::NAME, &[id]).await?;
+        let is_forgotten = summaries
+            .iter()
+            .any(|(_, summary)| summary.forgotten_micros > created_micros);
+        let row = match found.filter(|_| !is_forgotten).map(|found| found.row) {
+            Some(Ok(row)) => Some(row.model::<RowOf<W>>().clone()),
+            Some(Err(unreadable)) => return Err(unreadable.error.clone()),
+            None => None,
         };
-        Ok(Once {
-            value: found.into_iter().next().ok_or_else(gone)?.model?,
-            is_replay,
+        let is_theirs = |row: &RowOf<W>| owner.is_none() || binding.owner(row) == owner;
+        row.filter(is_theirs).ok_or_else(|| {
+            let gone = format!(
+                "the `{}` that this key created has been deleted, or has another owner now",
+                W::NAME
+            );
+            sea_orm::DbErr::RecordNotFound(gone).into()
         })
     }
 }

@@ -1,29 +1,59 @@
 //! A command being put together, and sent when it is awaited.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use sea_orm::sea_query::IntoValueTuple;
 use tracing::Span;
 
-use super::command::{Action, Command, Options};
+use super::command::{Action, Command, Options, Origin};
+use super::plan::Judged;
 use super::report::Report;
-use super::{Engine, IdOf, OutcomeOf, Runner, Workflow};
+use super::{Engine, IdOf, OutcomeOf, Runner, Workflow, run};
 use crate::store::DocumentId;
-use crate::tx::{Context, Undo, ambient_metadata};
-use crate::{Error, Result, Tx};
+use crate::tx::ambient_metadata;
+use crate::{Error, Key, Result, Tx};
 
 /// A command. It is sent when it is awaited.
+///
+/// ```no_run
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
+/// # async fn example(orders: Documents<Orders>) -> Result<()> {
+/// let pay = OrderEvent::Pay { payment_id: 7 };
+/// let outcome = orders.fire(42, pay).key("stripe", "evt_1").await?;
+/// # Ok(()) } fn main() {}
+/// ```
+///
+/// If the workflow has an [`OWNER`](Workflow::OWNER), the command must call
+/// [`owner`](Self::owner) or [`for_anyone`](Self::for_anyone), which `NAMES_OWNER` records. On the
+/// pool a command that forgets does not build:
+///
+/// ```compile_fail,E0080
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs"));
+/// # impl Workflow for Orders {
+/// #     const NAME: &str = "order"; type Entity = order::Entity; type State = OrderState;
+/// #     type Refusal = Never; type Effect = Never; const STATE: order::Column = order::Column::State;
+/// const OWNER: Option<order::Column> = Some(order::Column::CustomerId);
+/// # }
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let orders = Flow::connect("sqlite::memory:").await?.register(Orders)?;
+/// let outcome = orders.fire(42, OrderEvent::Cancel).await?;
+/// # Ok(()) }
+/// ```
 #[must_use = "a command does nothing until it is awaited"]
-pub struct Fire<'a, W: Workflow> {
-    route: Route<'a, W>,
+pub struct Fire<'a, W: Workflow, const NAMES_OWNER: bool = false> {
+    via: Via<'a, W>,
     document: Result<DocumentId>,
     action: Action<W>,
     pub(crate) options: Options,
+    is_for_anyone: bool,
     accepts_unspent: bool,
+    accepts_refusal: bool,
 }
 
-pub(crate) enum Route<'a, W: Workflow> {
+/// Where a command gets its transaction.
+pub(crate) enum Via<'a, W: Workflow> {
     Pool(Runner<W>),
     Tx(&'a Tx),
 }
@@ -32,34 +62,36 @@ pub(crate) fn document_id<W: Workflow>(id: impl Into<IdOf<W>>) -> Result<Documen
     DocumentId::new(id.into().into_value_tuple())
 }
 
-impl<'a, W: Workflow> Fire<'a, W> {
-    pub(crate) fn new(
-        route: Route<'a, W>,
-        document: Result<DocumentId>,
-        action: Action<W>,
-    ) -> Self {
-        let mut metadata = match route {
-            Route::Tx(tx) => tx.metadata(),
-            Route::Pool(_) => Default::default(),
+impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
+    pub(crate) fn new(via: Via<'a, W>, document: Result<DocumentId>, action: Action<W>) -> Self {
+        let mut metadata = match via {
+            Via::Tx(tx) => tx.metadata(),
+            Via::Pool(_) => Default::default(),
         };
         metadata.extend(ambient_metadata());
-        let options = Options {
-            metadata,
-            ..Options::default()
-        };
         Self {
-            route,
+            via,
             document,
             action,
-            options,
+            options: Options {
+                metadata,
+                ..Options::default()
+            },
+            is_for_anyone: false,
             accepts_unspent: false,
+            accepts_refusal: false,
         }
     }
 
     /// Says who asks, and their id for this request. The same key with the same content returns
     /// the first outcome and runs nothing; with other content it is [`Error::KeyReused`].
-    pub fn key(mut self, source: impl Display, seq: impl Display) -> Self {
-        self.options.key = Some((source, seq).into());
+    pub fn key(self, source: impl Display, seq: impl Display) -> Self {
+        self.with_key((source, seq))
+    }
+
+    /// As [`key`](Self::key), for a key that is already made, such as an HTTP request's.
+    pub fn with_key(mut self, key: impl Into<Key>) -> Self {
+        self.options.key = Some(key.into());
         self
     }
 
@@ -70,14 +102,34 @@ impl<'a, W: Workflow> Fire<'a, W> {
     }
 
     /// Makes the outcome `NotFound` unless the workflow's `OWNER` column holds this value.
-    pub fn owner(mut self, owner: impl Into<sea_orm::Value>) -> Self {
+    pub fn owner(mut self, owner: impl Into<sea_orm::Value>) -> Fire<'a, W, true> {
         self.options.owner = Some(owner.into());
+        self.for_anyone()
+    }
+
+    /// Says that the sender may act on any owner's documents, as staff and payment providers do.
+    pub fn for_anyone(self) -> Fire<'a, W, true> {
+        Fire {
+            via: self.via,
+            document: self.document,
+            action: self.action,
+            options: self.options,
+            is_for_anyone: true,
+            accepts_unspent: self.accepts_unspent,
+            accepts_refusal: self.accepts_refusal,
+        }
+    }
+
+    /// Adds an entry to the metadata in the history. Linked and nested commands inherit it.
+    pub fn metadata(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {
+        self.options.metadata.insert(name.to_owned(), value.into());
         self
     }
 
-    /// Adds an entry to the metadata in the history. Nested commands inherit it.
-    pub fn metadata(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {
-        self.options.metadata.insert(name.to_owned(), value.into());
+    /// Parks the command if it is early or finds no document, as a fact always is. The workers
+    /// judge it again when the document moves or appears.
+    pub fn park(mut self) -> Self {
+        self.options.origin = Origin::CallerWhoParks;
         self
     }
 
@@ -88,84 +140,101 @@ impl<'a, W: Workflow> Fire<'a, W> {
         self
     }
 
+    /// In a [`Tx`], lets the enclosing work commit even if this is `Refused` or `TooLate` with no
+    /// compensation. Otherwise such an outcome rolls that work back, so that it cannot be missed.
+    pub fn accept_refusal(mut self) -> Self {
+        self.accepts_refusal = true;
+        self
+    }
+
     pub(crate) fn by_operator(self, who: &str, why: &str) -> Self {
         self.metadata("who", who).metadata("why", why)
     }
 
     /// On the pool this queues the command before it returns, which fixes its order.
     pub(crate) fn start(self) -> BoxFuture<'a, Result<OutcomeOf<W>>> {
-        let Self {
-            route,
-            document,
-            action,
-            options,
-            accepts_unspent,
-        } = self;
-        let report = Report::start(action.name());
-        let command = |engine: &Engine<W>, context: &Context| {
-            Command::new(&engine.binding, &context.limits, document?, action, options)
-        };
-        let mut span = Span::none();
-        match route {
-            Route::Pool(runner) => {
-                let command = command(&runner.engine, &runner.context)
-                    .inspect(|command| span = command.span.clone());
-                match command.and_then(|command| runner.submit(command, report)) {
+        const {
+            assert!(
+                NAMES_OWNER || W::OWNER.is_none(),
+                "this workflow has an OWNER, so the command needs `.owner(…)` or `.for_anyone()`"
+            );
+        }
+        match &self.via {
+            Via::Pool(runner) => {
+                let (runner, report) = (runner.clone(), Report::start(self.action.name()));
+                let (mut span, limits) = (Span::none(), &runner.context.limits);
+                let submitted = self.document.and_then(|document| {
+                    let command =
+                        Command::new(runner.engine, limits, document, self.action, self.options)?;
+                    span = command.span.clone();
+                    let span = span.clone();
+                    // It is reported as it is answered, since its caller may have stopped waiting.
+                    runner
+                        .scheduler
+                        .submit(&runner.context, Arc::new(command), move |answer| {
+                            report.finish::<W>(
+                                &span,
+                                answer.map(|answer| Judged::<W>::of(answer).outcome),
+                            )
+                        })
+                });
+                match submitted {
                     Ok(outcome) => Box::pin(outcome),
                     Err(error) => {
                         Box::pin(std::future::ready(report.finish::<W>(&span, Err(error))))
                     }
                 }
             }
-            Route::Tx(tx) => {
-                let nested = Engine::<W>::of(tx.context())
-                    .and_then(|engine| Ok((command(&engine, tx.context())?, engine)));
-                Box::pin(async move {
-                    let (command, engine) = nested?;
-                    report.finish::<W>(
-                        &command.span,
-                        run_nested(tx, &engine, &command, accepts_unspent).await,
-                    )
-                })
-            }
+            &Via::Tx(tx) => Box::pin(self.run_in(tx)),
         }
     }
-}
 
-async fn run_nested<W: Workflow>(
-    tx: &Tx,
-    engine: &Engine<W>,
-    command: &Command<W>,
-    accepts_unspent: bool,
-) -> Result<OutcomeOf<W>> {
-    let undo = if engine.binding.has_apply {
-        Undo::Savepoint
-    } else {
-        Undo::Never
-    };
-    // A lane skips held rows. This sends the enclosing command aside, where it will wait.
-    let held = || {
-        tx.session()
-            .break_with(Error::Conflict("it holds a nested document".into()))
-    };
-    let outcome = engine
-        .run_one(tx, command, undo)
-        .await?
-        .ok_or_else(held)??;
-    if !outcome.kind().spends_key() && !accepts_unspent {
-        tx.note_unspent(Error::Unspent {
-            workflow: W::NAME,
-            outcome: outcome.kind(),
+    async fn run_in(self, tx: &Tx) -> Result<OutcomeOf<W>> {
+        let (context, report) = (tx.context(), Report::start(self.action.name()));
+        // `apply` and an HTTP handler are given the same type, so only here can they be told apart.
+        if W::OWNER.is_some() && !self.is_for_anyone && tx.documents_being_applied().is_empty() {
+            return Err(Error::NeedsOwner { workflow: W::NAME });
+        }
+        let engine = Engine::of(&context.registry)?;
+        let command = Command::new(
+            engine,
+            &context.limits,
+            self.document?,
+            self.action,
+            self.options,
+        )?;
+        let span = command.span.clone();
+        let judged = run::nested(tx, Arc::new(command))
+            .await
+            .map(Judged::<W>::of);
+        let outcome = judged.map(|judged| {
+            let is_accepted = match judged.outcome.kind().spends_key() {
+                true => self.accepts_refusal,
+                false => self.accepts_unspent,
+            };
+            if !is_accepted && !judged.lets_work_go_on() {
+                tx.object_to_outcome(W::NAME, judged.outcome.kind(), judged.outcome.is_parked());
+            }
+            judged.outcome
         });
+        report.finish::<W>(&span, outcome)
     }
-    Ok(outcome)
 }
 
-impl<'a, W: Workflow> IntoFuture for Fire<'a, W> {
+impl<'a, W: Workflow, const NAMES_OWNER: bool> IntoFuture for Fire<'a, W, NAMES_OWNER> {
     type Output = Result<OutcomeOf<W>>;
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
         self.start()
+    }
+}
+
+impl<W: Workflow, const NAMES_OWNER: bool> std::fmt::Debug for Fire<'_, W, NAMES_OWNER> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Fire")
+            .field("workflow", &W::NAME)
+            .field("event", &self.action.name())
+            .finish_non_exhaustive()
     }
 }

@@ -1,70 +1,98 @@
-//! Workflows, commands and the pipeline between them.
+//! Workflows, commands, and the way from one to the database.
 //!
-//! A command goes from `fire` through `batch` and `lane` to `pipeline`, which reads, asks `decide`
-//! (pure), and writes what `plan` makes of the answers.
+//! `fire` makes a `Command`. `run` gives it a transaction, shared or its own, and reads and writes
+//! what `plan` asks for. `plan` decides everything, and does no I/O.
 
-mod batch;
 mod binding;
 pub(crate) mod command;
 mod create;
-pub(crate) mod decide;
-#[cfg(test)]
-mod decide_tests;
-pub(crate) mod document;
-mod event_data;
 mod fire;
-mod lane;
 mod nested;
 mod outcome;
-mod pipeline;
 pub(crate) mod plan;
 mod report;
-mod trail;
+pub(crate) mod request;
+mod run;
+mod step;
 mod workflow;
 
-use std::any::TypeId;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 pub(crate) use binding::Binding;
 pub use fire::Fire;
-pub(crate) use fire::{Route, document_id};
-pub(crate) use lane::Runner;
+pub(crate) use fire::{Via, document_id};
 pub use outcome::{Outcome, OutcomeOf};
-pub(crate) use workflow::EventOf;
-pub use workflow::{Abort, Change, ColumnOf, IdOf, Never, RowOf, Step, Workflow};
+pub(crate) use run::Scheduler;
+pub use step::Step;
+pub use workflow::{
+    Abort, ActiveOf, Change, ColumnOf, Compensation, EventOf, IdOf, Never, RowOf, Workflow,
+};
 
-use crate::store::Bell;
-use crate::store::documents::{Found, Table};
-use crate::tx::Context;
+use crate::machine::StateMachine;
+use crate::store::documents::{Found, Table, position};
+use crate::store::{Bell, value_text};
+use crate::tx::{Context, Registry};
 use crate::{Error, Result};
+use request::Hints;
 
-/// One registered workflow, and the commands that wait for it.
+/// One registered workflow.
 pub(crate) struct Engine<W: Workflow> {
     pub binding: Binding<W>,
-    pub table: Table<W::Entity>,
+    pub table: Arc<Table>,
     /// Rung when effects have been committed.
     pub effects_bell: Bell,
-    queue: batch::Queue<W>,
-    /// The last look at receipts found one.
-    expects_replays: AtomicBool,
+    hints: Hints,
+}
+
+/// An engine with its flow.
+pub(crate) struct Runner<W: Workflow> {
+    pub engine: Arc<Engine<W>>,
+    pub context: Arc<Context>,
+    pub scheduler: Arc<Scheduler>,
+}
+
+impl<W: Workflow> Clone for Runner<W> {
+    fn clone(&self) -> Self {
+        Self {
+            engine: self.engine.clone(),
+            context: self.context.clone(),
+            scheduler: self.scheduler.clone(),
+        }
+    }
 }
 
 impl<W: Workflow> Engine<W> {
-    pub fn new(context: &Context, workflow: W) -> Result<Self> {
-        let binding = Binding::new(workflow)?;
-        Ok(Self {
-            table: Table::new(context.store.dialect.backend(), W::STATE, W::VERSION)?,
+    pub fn register(registry: &Registry, workflow: W) -> Result<Arc<Self>> {
+        let engine = Arc::new(Self {
+            binding: Binding::new(workflow)?,
+            table: registry.table::<W::Entity>()?,
             effects_bell: Bell::default(),
-            expects_replays: AtomicBool::new(false),
-            queue: batch::Queue::new(context, binding.has_apply),
-            binding,
+            hints: Hints::new(W::State::graph().events().len()),
+        });
+        registry.insert(engine.clone());
+        Ok(engine)
+    }
+
+    pub fn of(registry: &Registry) -> Result<Arc<Self>> {
+        registry.get().ok_or_else(|| {
+            Error::Misuse(format!(
+                "pass the workflow `{}` to `flow.register` first",
+                W::NAME
+            ))
         })
     }
 
-    pub fn open(&self, found: Found<RowOf<W>>) -> Result<document::Document<W>> {
-        let Some(state) = found
-            .state
+    /// The state column's value as text, even if the rest of the row cannot be read.
+    pub fn stored_state(&self, found: &Found) -> Option<String> {
+        match &found.row {
+            Ok(row) => value_text(&sea_orm::ModelTrait::get(row.model::<RowOf<W>>(), W::STATE)),
+            Err(unreadable) => unreadable.texts[position(W::STATE)].clone(),
+        }
+    }
+
+    pub fn open<'a>(&self, found: &'a Found) -> Result<(&'a RowOf<W>, W::State)> {
+        let value = self.stored_state(found);
+        let Some(state) = value
             .as_deref()
             .and_then(|stored| self.binding.state(stored))
         else {
@@ -72,25 +100,12 @@ impl<W: Workflow> Engine<W> {
             return Err(Error::UnknownState {
                 table,
                 document,
-                value: found.state,
+                value,
             });
         };
-        Ok(document::Document::new(found.id, found.model?, state))
-    }
-
-    pub fn of(context: &Context) -> Result<Arc<Self>> {
-        let engines = context
-            .engines
-            .read()
-            .unwrap_or_else(PoisonError::into_inner);
-        let engine = engines
-            .get(&TypeId::of::<W>())
-            .and_then(|engine| engine.clone().downcast().ok());
-        engine.ok_or_else(|| {
-            Error::Misuse(format!(
-                "pass the workflow `{}` to `flow.register` first",
-                W::NAME
-            ))
-        })
+        match &found.row {
+            Ok(row) => Ok((row.model(), state)),
+            Err(unreadable) => Err(unreadable.error.clone()),
+        }
     }
 }

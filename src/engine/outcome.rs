@@ -13,6 +13,7 @@ pub type OutcomeOf<W> = Outcome<<W as Workflow>::State, <W as Workflow>::Refusal
 ///
 /// `state` and `version` are as stored when the command was first judged. `version` is `None`
 /// without a version column. `is_replay` says that the key was already spent, and nothing ran.
+/// `is_parked` says that the command is stored and will be judged again, so its sender need not retry.
 #[must_use = "the transition may not have happened: match on the outcome, or call `.applied()?`"]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
@@ -32,7 +33,7 @@ pub enum Outcome<S, R> {
         is_replay: bool,
     },
     /// It did not happen and now cannot. If `uncertain`, it may have happened before the history
-    /// begins, so `too_late` was not asked.
+    /// begins, so it is listed for a person and not compensated.
     TooLate {
         state: S,
         version: Option<i64>,
@@ -47,11 +48,15 @@ pub enum Outcome<S, R> {
         is_replay: bool,
     },
     /// It is not legal now, and may become so.
-    TooEarly { state: S, version: Option<i64> },
+    TooEarly {
+        state: S,
+        version: Option<i64>,
+        is_parked: bool,
+    },
     /// The expected version is not the stored one.
     VersionChanged { state: S, version: Option<i64> },
     /// There is no such document, perhaps not yet, or not for this owner.
-    NotFound,
+    NotFound { is_parked: bool },
 }
 
 impl<S: Copy, R> Outcome<S, R> {
@@ -64,7 +69,7 @@ impl<S: Copy, R> Outcome<S, R> {
             Self::Refused { .. } => OutcomeKind::Refused,
             Self::TooEarly { .. } => OutcomeKind::TooEarly,
             Self::VersionChanged { .. } => OutcomeKind::VersionChanged,
-            Self::NotFound => OutcomeKind::NotFound,
+            Self::NotFound { .. } => OutcomeKind::NotFound,
         }
     }
 
@@ -74,9 +79,9 @@ impl<S: Copy, R> Outcome<S, R> {
             | Self::AlreadyDone { state, version, .. }
             | Self::TooLate { state, version, .. }
             | Self::Refused { state, version, .. }
-            | Self::TooEarly { state, version }
+            | Self::TooEarly { state, version, .. }
             | Self::VersionChanged { state, version } => Some((state, version)),
-            Self::NotFound => None,
+            Self::NotFound { .. } => None,
         }
     }
 
@@ -108,6 +113,22 @@ impl<S: Copy, R> Outcome<S, R> {
                 ..
             }
         )
+    }
+
+    /// Whether the command is stored, to be judged again when its document moves or appears.
+    pub fn is_parked(&self) -> bool {
+        matches!(
+            self,
+            Self::TooEarly {
+                is_parked: true,
+                ..
+            } | Self::NotFound { is_parked: true }
+        )
+    }
+
+    /// Whether the sender can stop retrying: the outcome is final, or the command is parked.
+    pub fn is_settled_or_parked(&self) -> bool {
+        self.kind().spends_key() || self.is_parked()
     }
 
     /// The new state, or [`Error::NotApplied`] for any outcome but `Applied`.

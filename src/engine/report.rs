@@ -36,9 +36,21 @@ impl Report {
                 "error"
             }
         };
-        metrics::counter!("onceflow_commands_total", "workflow" => W::NAME, "event" => self.event, "outcome" => label).increment(1);
+        count(W::NAME, self.event, label);
         metrics::histogram!("onceflow_command_seconds", "workflow" => W::NAME)
             .record(self.started.elapsed());
         result
+    }
+}
+
+pub(super) fn count(workflow: &'static str, event: &'static str, outcome: &'static str) {
+    metrics::counter!("onceflow_commands_total", "workflow" => workflow, "event" => event, "outcome" => outcome).increment(1);
+}
+
+/// Notes how many requests a transaction answered. `workflow` is that of the first.
+pub(super) fn transaction(workflow: &'static str, requests: usize) {
+    if requests > 0 {
+        metrics::histogram!("onceflow_batch_commands", "workflow" => workflow)
+            .record(requests as f64);
     }
 }

@@ -1,15 +1,13 @@
 //! A machine bound to an entity's column, with its business rules.
 
 use std::fmt::Debug;
-use std::marker::PhantomData;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use sea_orm::{DbErr, EntityTrait, IntoActiveModel, PrimaryKeyTrait};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Step;
 use crate::machine::StateMachine;
 use crate::{Error, Time, Tx};
 
@@ -23,14 +21,29 @@ pub type ColumnOf<W> = <<W as Workflow>::Entity as EntityTrait>::Column;
 pub type IdOf<W> =
     <<<W as Workflow>::Entity as EntityTrait>::PrimaryKey as PrimaryKeyTrait>::ValueType;
 
-type ActiveOf<W> = <<W as Workflow>::Entity as EntityTrait>::ActiveModel;
+/// The `ActiveModel` of a workflow's entity.
+pub type ActiveOf<W> = <<W as Workflow>::Entity as EntityTrait>::ActiveModel;
 
-pub(crate) type EventOf<W> = <<W as Workflow>::State as StateMachine>::Event;
+/// The enum of a workflow's events.
+pub type EventOf<W> = <<W as Workflow>::State as StateMachine>::Event;
 
 /// Binds a machine to a column of your table, and holds the rules for moving its rows.
 ///
-/// Every method is optional. They run again if their transaction is lost, so only `apply` may
-/// touch anything, and only through its `Tx`.
+/// Every method is optional. Any of them may run several times for one command, so their answers
+/// must depend only on their arguments. Only `apply` may touch anything, and only through its `Tx`.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs"));
+/// impl Workflow for Orders {
+///     const NAME: &str = "order";
+///     type Entity = order::Entity;
+///     type State = OrderState;
+///     type Refusal = Never;
+///     type Effect = Never;
+///     const STATE: order::Column = order::Column::State;
+/// }
+/// # fn main() {}
+/// ```
 pub trait Workflow: Sized + Send + Sync + 'static {
     /// Keys everything stored, so it must be unique and must not change. Up to 64 bytes.
     const NAME: &'static str;
@@ -38,10 +51,11 @@ pub trait Workflow: Sized + Send + Sync + 'static {
     /// The table.
     type Entity: EntityTrait<
             Model: Sync + IntoActiveModel<ActiveOf<Self>> + 'static,
-            ActiveModel: Send + Sync,
+            ActiveModel: Send + Sync + 'static,
         >;
     /// The machine, as the state column stores it.
-    type State: StateMachine<Event: Serialize + Send + Sync + 'static> + Into<sea_orm::Value>;
+    type State: StateMachine<Event: Serialize + DeserializeOwned + Send + Sync + 'static>
+        + Into<sea_orm::Value>;
     /// Why a rule may say no, or [`Never`].
     type Refusal: Serialize + DeserializeOwned + Debug + Send + Sync + 'static;
     /// Work outside the database, or [`Never`].
@@ -53,7 +67,8 @@ pub trait Workflow: Sized + Send + Sync + 'static {
     const VERSION: Option<ColumnOf<Self>> = None;
     /// A date-time column that every transition sets from the store's clock.
     const UPDATED_AT: Option<ColumnOf<Self>> = None;
-    /// The column that [`Fire::owner`](crate::Fire::owner) is compared with.
+    /// The column that says whose document it is. With one, every command from outside has to
+    /// name an [`owner`](crate::Fire::owner) or be [`for_anyone`](crate::Fire::for_anyone).
     const OWNER: Option<ColumnOf<Self>> = None;
 
     /// The real-world fact behind the event, such as a payment id: 1 to 255 bytes.
@@ -64,12 +79,19 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         None
     }
 
+    /// The sender's sequence number or time, for an event that reports where something stands and
+    /// has no occurrence. A report with a lower one than the highest that was `Applied` or
+    /// `AlreadyDone` is `TooLate`: it is recorded, and changes nothing.
+    fn sequence(&self, _event: &EventOf<Self>) -> Option<i64> {
+        None
+    }
+
     /// Whether commands can see the row. One that they cannot is `NotFound`.
     fn visible(&self, _row: &RowOf<Self>) -> bool {
         true
     }
 
-    /// Judges a legal event: refuses it, or picks its target and emits effects.
+    /// Judges a legal event: refuses it, or picks its target, effects and links.
     ///
     /// `row` is a draft of the locked row. The columns that you change are written with the
     /// transition, and a refusal discards them.
@@ -82,19 +104,56 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         Ok(Step::new())
     }
 
-    /// Changes other rows and documents, after the transition and in its transaction.
+    /// Judges a new document: refuses it, or picks its effects and links. It may set columns.
+    ///
+    /// It runs before the entity's `before_save` and the insert, so columns that the database
+    /// fills in are not set yet.
+    fn decide_create(
+        &self,
+        _row: &mut ActiveOf<Self>,
+        _now: Time,
+    ) -> Result<Step<Self>, Self::Refusal> {
+        Ok(Step::new())
+    }
+
+    /// Runs any SQL, after the transition and in its transaction.
+    ///
+    /// A command for which this uses `tx` cannot share its transaction with others, so prefer a
+    /// [`Step`]'s links where they will do.
     fn apply(
         &self,
         _tx: &Tx,
         _change: Change<'_, Self>,
     ) -> impl Future<Output = Result<(), Abort<Self::Refusal>>> + Send {
-        NoApply(PhantomData)
+        std::future::ready(Ok(()))
     }
 
-    /// Compensates for an event that came too late, such as money after a cancel. It is asked
-    /// once for each of a document's occurrences, and once for each event that has none.
+    /// Compensates for an event that came too late, such as money after a cancel. Unless
+    /// [`compensate`](Self::compensate) says otherwise, it also answers for a fact that is refused.
+    /// The effects are emitted once for each occurrence, and once for each event that has none.
     fn too_late(&self, _row: &RowOf<Self>, _event: &EventOf<Self>) -> Vec<Self::Effect> {
         Vec::new()
+    }
+
+    /// What is owed for a late event, or for a fact with this `refusal`. By default that is what
+    /// [`too_late`](Self::too_late) gives, and a person is asked if it gives nothing.
+    fn compensate(
+        &self,
+        row: &RowOf<Self>,
+        event: &EventOf<Self>,
+        _refusal: Option<&Self::Refusal>,
+    ) -> Compensation<Self::Effect> {
+        match self.too_late(row, event) {
+            effects if effects.is_empty() => Compensation::AskAPerson,
+            effects => Compensation::Emit(effects),
+        }
+    }
+
+    /// How long this event stays parked if it is early or finds no document, before it counts as
+    /// late: 3 days by default. With `Duration::MAX` it waits for ever. With `None` it is never
+    /// parked, and its sender has to retry.
+    fn park_for(&self, _event: &EventOf<Self>) -> Option<Duration> {
+        Some(Duration::from_hours(3 * 24))
     }
 
     /// How long this row may stay in `state`, whose timeout is `declared` on the machine.
@@ -104,6 +163,12 @@ pub trait Workflow: Sized + Send + Sync + 'static {
 
     /// The part of the event that a retry must repeat, if that is not all of its data.
     fn fingerprint(&self, _event: &EventOf<Self>) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// The part of a new row that a retry of its `create` must repeat. By default that is every
+    /// column that is set, but for the primary key, the state, the version and date-times.
+    fn create_fingerprint(&self, _row: &ActiveOf<Self>) -> Option<serde_json::Value> {
         None
     }
 
@@ -118,41 +183,15 @@ pub trait Workflow: Sized + Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Never {}
 
-/// What [`Workflow::decide`] chose.
-#[must_use]
-pub struct Step<W: Workflow> {
-    pub(super) target: Option<W::State>,
-    pub(super) effects: Vec<W::Effect>,
-}
-
-impl<W: Workflow> Step<W> {
-    /// Takes the event's only edge.
-    pub fn new() -> Self {
-        Self {
-            target: None,
-            effects: Vec::new(),
-        }
-    }
-
-    /// Takes the edge to `target`, for an event that has several.
-    pub fn to(target: W::State) -> Self {
-        Self {
-            target: Some(target),
-            ..Self::new()
-        }
-    }
-
-    /// Writes an effect to the outbox with the transition.
-    pub fn emit(mut self, effect: W::Effect) -> Self {
-        self.effects.push(effect);
-        self
-    }
-}
-
-impl<W: Workflow> Default for Step<W> {
-    fn default() -> Self {
-        Self::new()
-    }
+/// What is owed for a fact that is late or refused: the answer of [`Workflow::compensate`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Compensation<Effect> {
+    /// These effects make up for it, such as by returning the money.
+    Emit(Vec<Effect>),
+    /// Turning it away is the end of the matter, as for a request that only has an id.
+    NothingOwed,
+    /// It is listed in [`Documents::unsettled`](crate::Documents::unsettled).
+    AskAPerson,
 }
 
 /// The transition that [`Workflow::apply`] follows.
@@ -187,23 +226,4 @@ impl<R> From<DbErr> for Abort<R> {
     fn from(error: DbErr) -> Self {
         Self::Fail(error.into())
     }
-}
-
-/// The default `apply`. Its type is how the engine knows that commands can be written as a set.
-struct NoApply<R>(PhantomData<fn() -> R>);
-
-impl<R> Future for NoApply<R> {
-    type Output = Result<(), Abort<R>>;
-
-    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-/// Errs towards `true`, which is only slower.
-pub(super) fn has_apply<W: Workflow>() -> bool {
-    fn returned<'a, W: Workflow, F>(_: fn(&'a W, &'a Tx, Change<'a, W>) -> F) -> &'static str {
-        std::any::type_name::<F>()
-    }
-    returned::<W, _>(W::apply) != std::any::type_name::<NoApply<W::Refusal>>()
 }

@@ -5,6 +5,7 @@ use sea_orm::sea_query::IntoCondition;
 use super::{Documents, Sweep};
 use crate::engine::command::Action;
 use crate::machine::StateMachine;
+use crate::store::documents::position;
 use crate::store::due;
 use crate::{Result, Workflow};
 
@@ -34,7 +35,10 @@ impl<W: Workflow> Documents<W> {
     /// Counts the table's rows by state. It only reads, and works before onceflow is migrated.
     pub async fn survey(&self) -> Result<Adoption<W::State>> {
         let (engine, reader) = (&self.0.engine, self.0.context.reader().await?);
-        let counts = engine.table.count_states(&reader).await?;
+        let counts = engine
+            .table
+            .count_values(&reader, position(W::STATE))
+            .await?;
         let timers = match due::count_payloads(&reader, &due::timer_queue(W::NAME)).await {
             Err(crate::Error::NotMigrated(_)) => Vec::new(),
             timers => timers?,

@@ -14,13 +14,58 @@ use crate::engine::EventOf;
 use crate::engine::command::{Action, Options};
 use crate::machine::{OutcomeKind, StateMachine};
 use crate::store::DocumentId;
+use crate::store::documents::Table;
 use crate::tx::fingerprint;
 use crate::{Error, Fire, IdOf, Key, OutcomeOf, Result, Workflow};
 
 /// Two full batches, so that one is decided while the other commits.
 const WINDOW: usize = 1024;
 
+/// What became of each command of a [`Documents::fire_all`], in their order. It reads as a slice.
+#[must_use = "each command succeeds or fails alone, so look at every result"]
+pub struct Outcomes<W: Workflow>(Vec<Result<OutcomeOf<W>>>);
+
+impl<W: Workflow> Outcomes<W> {
+    /// The results as a `Vec`.
+    pub fn into_vec(self) -> Vec<Result<OutcomeOf<W>>> {
+        self.0
+    }
+}
+
+impl<W: Workflow> std::ops::Deref for Outcomes<W> {
+    type Target = [Result<OutcomeOf<W>>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<W: Workflow> IntoIterator for Outcomes<W> {
+    type Item = Result<OutcomeOf<W>>;
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl<'a, W: Workflow> IntoIterator for &'a Outcomes<W> {
+    type Item = &'a Result<OutcomeOf<W>>;
+    type IntoIter = std::slice::Iter<'a, Result<OutcomeOf<W>>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
+
+impl<W: Workflow> std::fmt::Debug for Outcomes<W> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// One chunk of a [`Sweep`].
+#[must_use = "some of the commands may have failed: look at `failed`"]
 #[non_exhaustive]
 pub struct Progress<W: Workflow> {
     /// What became of each document. One that no longer matched once it was locked is left out.
@@ -51,11 +96,19 @@ pub struct Sweep<W: Workflow> {
 impl<W: Workflow> Documents<W> {
     /// Sends many commands, and returns an outcome for each, in their order. Each succeeds or fails
     /// alone. Those for one document run in the order given.
-    pub async fn fire_all(
+    pub fn fire_all<const NAMES_OWNER: bool>(
         &self,
-        commands: impl IntoIterator<Item = Fire<'static, W>>,
-    ) -> Vec<Result<OutcomeOf<W>>> {
+        commands: impl IntoIterator<Item = Fire<'static, W, NAMES_OWNER>>,
+    ) -> impl Future<Output = Outcomes<W>> + Send + 'static {
         let window = WINDOW.min(self.0.context.limits.queued_commands / 2).max(1);
+        // Collected first, or the caller's closure would keep its future from being `Send`.
+        Self::fire_in_window(commands.into_iter().collect(), window)
+    }
+
+    async fn fire_in_window<const NAMES_OWNER: bool>(
+        commands: Vec<Fire<'static, W, NAMES_OWNER>>,
+        window: usize,
+    ) -> Outcomes<W> {
         // In any order, so that a command for a held row keeps only its own place in the window.
         let (mut sent, mut outcomes) = (FuturesUnordered::new(), Vec::new());
         for (index, command) in commands.into_iter().enumerate() {
@@ -66,7 +119,7 @@ impl<W: Workflow> Documents<W> {
         }
         outcomes.extend(sent.collect::<Vec<_>>().await);
         outcomes.sort_unstable_by_key(|&(index, _)| index);
-        outcomes.into_iter().map(|(_, outcome)| outcome).collect()
+        Outcomes(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
     }
 
     /// Fires `event` at every document that matches `filter` and has an edge for it. Each is an
@@ -121,10 +174,7 @@ impl<W: Workflow> Sweep<W> {
         self.check()?;
         let runner = &self.documents.0;
         let reader = runner.context.reader().await?;
-        let ids = runner
-            .engine
-            .table
-            .page(&reader, &self.filter, self.after.as_ref(), self.chunk)
+        let ids = Table::page::<W::Entity>(&reader, &self.filter, self.after.as_ref(), self.chunk)
             .await?;
         drop(reader);
         let Some(last) = ids.last().cloned() else {
@@ -150,7 +200,7 @@ impl<W: Workflow> Sweep<W> {
         (self.totals, self.after) = ([seen, applied, failed], Some(last));
         let outcomes = ids.into_iter().map(typed_id::<W>).zip(outcomes);
         let outcomes = outcomes
-            .filter(|(_, result)| !matches!(result, Ok(crate::Outcome::NotFound)))
+            .filter(|(_, result)| !matches!(result, Ok(crate::Outcome::NotFound { .. })))
             .collect();
         Ok(Some(Progress {
             outcomes,
@@ -196,7 +246,7 @@ impl<W: Workflow> Sweep<W> {
         }
     }
 
-    fn command(&self, id: &DocumentId) -> Fire<'static, W> {
+    fn command(&self, id: &DocumentId) -> Fire<'static, W, true> {
         let mut command = self.documents.command(Ok(id.clone()), (self.action)());
         let derive = |Key { source, seq }: &Key| {
             (

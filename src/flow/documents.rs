@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sea_orm::EntityTrait;
 use sea_orm::sea_query::{FromValueTuple, ValueTuple};
 
 use crate::engine::command::Action;
-use crate::engine::{EventOf, Route, Runner, document_id};
+use crate::engine::{ActiveOf, EventOf, Runner, Via, document_id};
 use crate::machine::{OutcomeKind, StateMachine};
 use crate::queue::Handler;
 use crate::store::DocumentId;
@@ -20,7 +19,11 @@ impl<W: Workflow> Documents<W> {
     /// A command: an event for one document. Commands that wait together share a transaction, and
     /// each caller has its outcome after COMMIT.
     pub fn fire(&self, id: impl Into<IdOf<W>>, event: EventOf<W>) -> Fire<'static, W> {
-        self.command(document_id::<W>(id), Action::Event(event))
+        Fire::new(
+            Via::Pool(self.0.clone()),
+            document_id::<W>(id),
+            Action::Event(event),
+        )
     }
 
     /// Moves a document around the graph and the rules, if it is still in `from`. The history
@@ -35,20 +38,23 @@ impl<W: Workflow> Documents<W> {
         who: &str,
         why: &str,
     ) -> Fire<'static, W> {
-        self.command(document_id::<W>(id), Action::Force { from, to })
-            .by_operator(who, why)
+        Fire::new(
+            Via::Pool(self.0.clone()),
+            document_id::<W>(id),
+            Action::Force { from, to },
+        )
+        .by_operator(who, why)
     }
 
     /// Inserts a document in its initial state, once for `key`, such as `(customer, order_number)`.
     ///
-    /// A second call with that key returns the first document, whatever its `row`, because ids and
-    /// clocks differ between tries. To have the content compared, or to write more in the same
-    /// transaction, use [`Flow::once`](crate::Flow::once) with [`Tx::create`](crate::Tx::create).
-    pub async fn create(
-        &self,
-        key: impl Into<Key>,
-        row: <W::Entity as EntityTrait>::ActiveModel,
-    ) -> Result<Once<RowOf<W>>> {
+    /// A second call with that key and the same content returns the first document, and with other
+    /// content it is [`Error::KeyReused`]. The primary key and date-times are not compared, since a
+    /// retry makes them afresh; see [`Workflow::create_fingerprint`].
+    ///
+    /// It runs [`Workflow::decide_create`], whose refusal is [`Error::Refused`], and the entity's
+    /// `before_save` and `after_save`. Creates that wait together share a transaction.
+    pub async fn create(&self, key: impl Into<Key>, row: ActiveOf<W>) -> Result<Once<RowOf<W>>> {
         self.0.create(key.into(), row).await
     }
 
@@ -73,12 +79,13 @@ impl<W: Workflow> Documents<W> {
         &self.0.engine.binding.workflow
     }
 
-    pub(super) fn command(
+    /// One of onceflow's own commands, which act for anyone.
+    pub(crate) fn command(
         &self,
         document: Result<DocumentId>,
         action: Action<W>,
-    ) -> Fire<'static, W> {
-        Fire::new(Route::Pool(self.0.clone()), document, action)
+    ) -> Fire<'static, W, true> {
+        Fire::new(Via::Pool(self.0.clone()), document, action)
     }
 
     /// The primary key that a stored document id stands for.
@@ -107,6 +114,10 @@ impl<W: Workflow> super::Registered for Documents<W> {
             .iter()
             .any(|state| state.timeout().is_some());
         has_timeouts.then(|| Arc::new(super::timers::Timers::new(self.clone())) as _)
+    }
+
+    fn parked(&self) -> Arc<dyn Handler> {
+        Arc::new(super::parked::ParkedCommands(self.clone()))
     }
 
     async fn prune_history(&self, before_micros: i64) -> Result<u64> {

@@ -4,31 +4,33 @@ mod adopt;
 mod bulk;
 mod dead_letters;
 mod documents;
+mod facts;
 mod leases;
+mod parked;
 mod prune;
 mod queries;
 mod relay;
 mod timers;
 mod workers;
 
-use std::any::TypeId;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sea_orm::{DatabaseConnection, DatabaseTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use adopt::{Adoption, StateCount};
-pub use bulk::{Progress, Sweep};
+pub use bulk::{Outcomes, Progress, Sweep};
 pub use dead_letters::{Backlog, DeadLetter};
 pub use documents::Documents;
+pub use facts::{Parked, Unsettled};
 pub use prune::{Pruned, Retention};
 pub use queries::{Emitted, Transition, Untimely};
 pub use relay::Delivery;
 pub use workers::Workers;
 
-use crate::engine::{Engine, Runner};
+use crate::engine::{Engine, Runner, Scheduler};
 use crate::store::{connect, receipts};
 use crate::tx::Context;
 use crate::tx::once::Keyed;
@@ -38,6 +40,7 @@ use crate::{Error, Key, Limits, Once, Receipt, Result, Tx, Workflow, locked};
 #[derive(Clone)]
 pub struct Flow {
     pub(crate) context: Arc<Context>,
+    pub(crate) scheduler: Arc<Scheduler>,
     workflows: Arc<Mutex<BTreeMap<&'static str, Arc<dyn Registered>>>>,
 }
 
@@ -46,6 +49,8 @@ pub struct Flow {
 trait Registered: Send + Sync {
     /// Its timers' handler, if its machine has timeouts.
     fn timers(&self) -> Option<Arc<dyn crate::queue::Handler>>;
+
+    fn parked(&self) -> Arc<dyn crate::queue::Handler>;
 
     async fn prune_history(&self, before_micros: i64) -> Result<u64>;
 }
@@ -64,8 +69,10 @@ impl Flow {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(db: DatabaseConnection, limits: Limits) -> Result<Self> {
+        let context = Context::new(db, limits)?;
         Ok(Self {
-            context: Context::new(db, limits)?,
+            scheduler: Scheduler::new(&context),
+            context,
             workflows: Arc::default(),
         })
     }
@@ -90,14 +97,10 @@ impl Flow {
                 W::NAME
             )));
         }
-        let engine = Arc::new(Engine::new(&self.context, workflow)?);
-        let engines = self.context.engines.write();
-        engines
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(TypeId::of::<W>(), engine.clone());
         let documents = Documents(Runner {
-            engine,
+            engine: Engine::register(&self.context.registry, workflow)?,
             context: self.context.clone(),
+            scheduler: self.scheduler.clone(),
         });
         workflows.insert(W::NAME, Arc::new(documents.clone()));
         Ok(documents)

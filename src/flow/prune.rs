@@ -1,11 +1,16 @@
 //! Deletes what is old, in chunks small enough to run beside live traffic.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::{Documents, Flow};
+use crate::engine::document_id;
 use crate::machine::StateMachine;
-use crate::store::{Lock, clock, due, history, leases, occurrences, outbox, receipts};
-use crate::{Error, Result, Tx, Workflow, locked};
+use crate::store::{
+    DocumentId, Lock, Session, clock, delete_records, due, history, leases, outbox, receipts,
+    summaries, unsettled,
+};
+use crate::{Cause, Error, IdOf, Result, Tx, Workflow, locked};
 
 const CHUNK_ROWS: i64 = 1000;
 const CHUNK_DOCUMENTS: i64 = 200;
@@ -18,7 +23,7 @@ pub struct Retention {
     /// Effects that were delivered or discarded.
     pub effects: Option<Duration>,
     /// The history of a document that is finished, from its last transition. Finished means in a
-    /// terminal state or deleted, with no effect or timer pending.
+    /// terminal state or deleted, with nothing pending.
     pub history: Option<Duration>,
 }
 
@@ -37,8 +42,9 @@ pub struct Pruned {
 }
 
 impl Flow {
-    /// Deletes what is older than `retention` allows. It never touches what is pending, nor the
-    /// records of late commands. History is pruned only for registered workflows. Expired leases
+    /// Deletes what is older than `retention` allows. It never touches what is pending, nor
+    /// occurrences or the records of commands that were turned away, and it keeps a summary of each
+    /// history, so no command is judged differently afterwards. History is pruned only for registered workflows. Expired leases
     /// always go.
     pub async fn prune(&self, retention: Retention) -> Result<Pruned> {
         let now = self.context.reader().await?.now().await?;
@@ -88,22 +94,23 @@ pub(super) async fn history<W: Workflow>(documents: &Documents<W>, before: i64) 
             CHUNK_DOCUMENTS,
         )
         .await?;
-        let mut rows = 0;
-        let has_room = |(_, _, count): &&(String, i64, i64)| {
-            rows += count;
-            rows - count < 10 * CHUNK_ROWS
-        };
-        let fits = page.iter().take_while(has_room).count();
-        page.truncate(fits);
-        let old: Vec<_> = page
-            .iter()
+        let (mut chunks, mut rows) = (Vec::<Vec<DocumentId>>::new(), i64::MAX);
+        for (id, _, count) in page.iter().filter(|(_, last, _)| *last < before) {
             // An id from before the primary key changed its type cannot be looked up, so it stays.
-            .filter(|(id, last, _)| *last < before && documents.decode_id(id).is_ok())
-            .map(|(document, ..)| document.as_str())
-            .collect();
-        if !old.is_empty() {
+            let Ok(id) = documents.0.engine.table.decode_id(id) else {
+                continue;
+            };
+            if rows >= 10 * CHUNK_ROWS {
+                chunks.push(Vec::new());
+                rows = 0;
+            }
+            rows += count;
+            let last = chunks.len() - 1;
+            chunks[last].push(id);
+        }
+        for chunk in &chunks {
             total += Tx::run(context, async |tx: &Tx| {
-                finished_history(documents, tx, &old, before).await
+                summarise(documents, tx.session(), chunk, before).await
             })
             .await?;
         }
@@ -114,56 +121,151 @@ pub(super) async fn history<W: Workflow>(documents: &Documents<W>, before: i64) 
     }
 }
 
-async fn finished_history<W: Workflow>(
+/// Replaces the history of those documents that are finished with a count of the edges they took.
+async fn summarise<W: Workflow>(
     documents: &Documents<W>,
-    tx: &Tx,
-    old: &[&str],
+    session: &Session,
+    ids: &[DocumentId],
     before: i64,
 ) -> Result<u64> {
-    let (engine, session) = (&documents.0.engine, tx.session());
-    let ids = old
-        .iter()
-        .map(|text| engine.table.decode_id(text))
-        .collect::<Result<Vec<_>, Error>>()?;
-    let ids: Vec<_> = ids.iter().collect();
-    let is_terminal = |state: &Option<String>| {
-        state
-            .as_deref()
-            .and_then(|s| engine.binding.state(s))
-            .is_some_and(StateMachine::is_terminal)
-    };
-
-    // A row that exists stays, unless this transaction has it locked in a terminal state.
+    let (engine, ids) = (&documents.0.engine, ids.iter().collect::<Vec<_>>());
     let locked = engine.table.read(session, &ids, Lock::SkipHeld).await?;
-    let existing = engine
-        .table
-        .read(session, &ids, Lock::None)
-        .await?
-        .into_iter()
-        .map(|row| row.id.text);
-    let mut staying: Vec<_> = existing
-        .filter(|id| {
-            !locked
-                .iter()
-                .any(|row| row.id.text == *id && is_terminal(&row.state))
-        })
+    let is_terminal = |found: &&_| {
+        let state = engine
+            .stored_state(found)
+            .and_then(|stored| engine.binding.state(&stored));
+        state.is_some_and(StateMachine::is_terminal)
+    };
+    let mut finished: HashSet<_> = locked
+        .iter()
+        .filter(is_terminal)
+        .map(|found| &*found.id.text)
         .collect();
-    for queue in [due::effect_queue(W::NAME), due::timer_queue(W::NAME)] {
-        staying.extend(
-            due::find(session, &queue, old, Lock::None)
-                .await?
-                .into_iter()
-                .map(|entry| entry.document),
+    if locked.len() < ids.len() && engine.table.shows_every_row(session).await? {
+        let existing = engine.table.read(session, &ids, Lock::None).await?;
+        let existing: HashSet<_> = existing.iter().map(|found| &found.id.text).collect();
+        finished.extend(
+            ids.iter()
+                .filter(|id| !existing.contains(&id.text))
+                .map(|id| &*id.text),
         );
     }
-    let finished: Vec<_> = old
-        .iter()
-        .copied()
-        .filter(|id| !staying.iter().any(|stays| **stays == **id))
-        .collect();
-    if finished.is_empty() {
+    let candidates: Vec<_> = finished.iter().copied().collect();
+    if candidates.is_empty() {
         return Ok(0);
     }
-    occurrences::delete_applied(session, W::NAME, &finished).await?;
-    history::delete(session, W::NAME, &finished, before).await
+    // A document may have finished only since its history was seen to be old.
+    let mut staying = history::moved_since(session, W::NAME, &candidates, before).await?;
+    staying.extend(with_pending_work::<W>(session, &candidates).await?);
+    staying
+        .iter()
+        .for_each(|id| _ = finished.remove(id.as_str()));
+
+    // Summaries are read first. If another prune commits in between, no edges are left to add twice.
+    let finished: Vec<_> = finished.into_iter().collect();
+    let mut stored: HashMap<_, _> = summaries::find(session, W::NAME, &finished)
+        .await?
+        .into_iter()
+        .collect();
+    let mut changed = HashMap::new();
+    for (id, edge) in history::tallies(session, W::NAME, &finished).await? {
+        if edge.cause != Cause::Force {
+            let summary = changed
+                .entry(id)
+                .or_insert_with_key(|id| stored.remove(id).unwrap_or_default());
+            edge.add_to(&mut summary.edges);
+        }
+    }
+    if changed.is_empty() {
+        return Ok(0);
+    }
+    let pruned: Vec<_> = changed.keys().map(String::as_str).collect();
+    let deleted = history::delete_unforced(session, W::NAME, &pruned).await?;
+    let change = |(id, summary): (String, _)| summaries::Change {
+        workflow: W::NAME,
+        document: id.into(),
+        summary,
+    };
+    session
+        .execute_all(summaries::save(
+            session.dialect,
+            changed.into_iter().map(change).collect(),
+        ))
+        .await?;
+    Ok(deleted)
+}
+
+/// Those of the documents that have an effect, a timer or a parked command.
+async fn with_pending_work<W: Workflow>(
+    session: &Session,
+    documents: &[&str],
+) -> Result<Vec<String>> {
+    let mut pending = Vec::new();
+    for queue in [due::effect_queue, due::timer_queue, due::parked_queue] {
+        let entries = due::find(session, &queue(W::NAME), documents, Lock::None).await?;
+        pending.extend(entries.iter().map(|entry| entry.document.to_string()));
+    }
+    Ok(pending)
+}
+
+impl<W: Workflow> Documents<W> {
+    /// Deletes the history, occurrences and records of a document whose row has been deleted, so
+    /// that a new one can have its id. A fact that is reported again afterwards counts as new.
+    /// Returns false if nothing was stored.
+    ///
+    /// It fails if the row exists or may only be hidden, and while the document has an effect, a
+    /// parked command or an unsettled fact.
+    pub async fn forget(&self, id: impl Into<IdOf<W>>) -> Result<bool> {
+        let (id, table) = (document_id::<W>(id)?, &self.0.engine.table);
+        let cannot = |why| {
+            Err(Error::Misuse(format!(
+                "`{}` `{}` cannot be forgotten: {why}",
+                W::NAME,
+                id.text
+            )))
+        };
+        let forget = async |tx: &Tx| {
+            let (session, text) = (tx.session(), &*id.text);
+            if !table.read(session, &[&id], Lock::Wait).await?.is_empty() {
+                return cannot("its row exists");
+            } else if !table.shows_every_row(session).await? {
+                return cannot("a row policy or a view may be hiding its row");
+            }
+            session
+                .execute_all(Vec::from_iter(due::delete(
+                    session.dialect,
+                    &due::timer_queue(W::NAME),
+                    &[text],
+                )))
+                .await?;
+            if !with_pending_work::<W>(session, &[text]).await?.is_empty() {
+                return cannot("it has effects to deliver or parked commands");
+            } else if !unsettled::open(session, W::NAME, unsettled::Which::OfDocument(text))
+                .await?
+                .is_empty()
+            {
+                return cannot("it has a fact that nobody has resolved");
+            }
+            let earlier = summaries::find(session, W::NAME, &[text]).await?.pop();
+            let is_only_a_mark = earlier.is_some_and(|(_, summary)| {
+                summary.edges.is_empty() && summary.forgotten_micros > 0
+            });
+            let deleted = delete_records(session, W::NAME, text).await?;
+            // This keeps the key that created it from ever being answered with another row.
+            let summary = summaries::Summary {
+                forgotten_micros: session.now().await?,
+                ..Default::default()
+            };
+            let mark = summaries::Change {
+                workflow: W::NAME,
+                document: id.text.clone(),
+                summary,
+            };
+            session
+                .execute_all(summaries::save(session.dialect, vec![mark]))
+                .await?;
+            Ok(deleted > u64::from(is_only_a_mark))
+        };
+        Tx::run(&self.0.context, forget).await
+    }
 }

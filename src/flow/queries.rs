@@ -5,9 +5,9 @@ use uuid::Uuid;
 
 use super::Documents;
 use crate::engine::{Engine, EventOf, document_id};
+use crate::json;
 use crate::machine::{OutcomeKind, StateMachine, Verdict};
 use crate::store::{DocumentId, Lock, Session, clock, history, outbox, untimely};
-use crate::tx::fingerprint::from_json;
 use crate::{Cause, Error, Fate, IdOf, Metadata, Result, Time, Tx, Workflow};
 
 /// A row of a document's history.
@@ -33,7 +33,7 @@ pub struct Transition {
     pub at: Time,
 }
 
-/// A late or early command, as it was first seen.
+/// A late or early command or a refused fact, as it was first seen.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Untimely<Id> {
@@ -41,11 +41,13 @@ pub struct Untimely<Id> {
     pub document: Id,
     /// The event's stored name.
     pub event: String,
-    /// The event's occurrence.
+    /// The event's occurrence, or `sequence:` and its number for a status report that was overtaken.
     pub occurrence: Option<String>,
-    /// `TooLate` or `TooEarly`.
+    /// `TooLate`, `TooEarly` or `Refused`.
     pub outcome: OutcomeKind,
-    /// The history could not tell, so `too_late` was not asked. A person should look.
+    /// The refusal.
+    pub reason: Option<serde_json::Value>,
+    /// It may have happened before the history begins, so it was not compensated.
     pub uncertain: bool,
     /// The state column's value at the time.
     pub state: String,
@@ -71,7 +73,7 @@ pub struct Emitted<E> {
     pub at: Time,
 }
 
-fn present(text: String) -> Option<String> {
+pub(super) fn present(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -89,8 +91,8 @@ async fn read_history<W: Workflow>(
             from: Some(entry.from).filter(|_| entry.cause != Cause::Create),
             to: entry.to,
             occurrence: present(entry.occurrence),
-            data: from_json("a history row's data", &entry.data)?,
-            metadata: from_json("a history row's metadata", &entry.metadata)?,
+            data: json::from_str("a history row's data", &entry.data)?,
+            metadata: json::from_str("a history row's metadata", &entry.metadata)?,
             at: clock::time(entry.at_micros),
         })
     };
@@ -100,7 +102,10 @@ async fn read_history<W: Workflow>(
 impl Tx {
     /// As [`Documents::history`], with this transaction's own transitions.
     pub async fn history<W: Workflow>(&self, id: impl Into<IdOf<W>>) -> Result<Vec<Transition>> {
-        let (engine, document) = (Engine::<W>::of(self.context())?, document_id::<W>(id)?);
+        let (engine, document) = (
+            Engine::<W>::of(&self.context().registry)?,
+            document_id::<W>(id)?,
+        );
         let _turn = self.turn().await?;
         read_history(&engine, self.session(), document).await
     }
@@ -137,19 +142,19 @@ impl<W: Workflow> Documents<W> {
             .await?
             .pop();
         let Some(found) = found else { return Ok(None) };
-        let document = self.0.engine.open(found)?;
+        let (row, state) = self.0.engine.open(&found)?;
         Ok(binding
             .workflow
-            .visible(&document.row)
-            .then(|| document.state.legal_events().collect()))
+            .visible(row)
+            .then(|| state.legal_events().collect()))
     }
 
-    /// The latest `limit` late and early commands of all documents, newest first.
+    /// The latest `limit` late and early commands and refused facts of all documents, newest first.
     pub async fn untimely(&self, limit: u32) -> Result<Vec<Untimely<IdOf<W>>>> {
         self.list_untimely(None, limit).await
     }
 
-    /// One document's late and early commands, newest first.
+    /// One document's late and early commands and refused facts, newest first.
     pub async fn untimely_of(&self, id: impl Into<IdOf<W>>) -> Result<Vec<Untimely<IdOf<W>>>> {
         self.list_untimely(Some(document_id::<W>(id)?), u32::MAX)
             .await
@@ -172,10 +177,13 @@ impl<W: Workflow> Documents<W> {
                 event: record.mark.event,
                 occurrence: present(record.mark.occurrence),
                 outcome: record.mark.outcome,
-                uncertain: record.uncertain,
+                reason: present(record.ruling.reason)
+                    .map(|reason| json::from_str("a recorded refusal", &reason))
+                    .transpose()?,
+                uncertain: record.ruling.uncertain,
                 state: record.state,
-                data: from_json("a recorded command's data", &record.data)?,
-                metadata: from_json("a recorded command's metadata", &record.metadata)?,
+                data: json::from_str("a recorded command's data", &record.data)?,
+                metadata: json::from_str("a recorded command's metadata", &record.metadata)?,
                 at: clock::time(record.at_micros),
             })
         };
@@ -190,7 +198,7 @@ impl<W: Workflow> Documents<W> {
         let decode = |(id, json, fate, at): (_, String, _, _)| {
             Ok::<_, Error>(Emitted {
                 id,
-                effect: from_json("a stored effect", &json)?,
+                effect: json::from_str("a stored effect", &json)?,
                 fate,
                 at: clock::time(at),
             })

@@ -1,15 +1,17 @@
 //! Fires due timers as ordinary commands.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
 use super::Documents;
+use super::parked::ParkedCommands;
 use crate::engine::command::Action;
 use crate::machine::StateMachine;
 use crate::queue::{Claim, Ending, Handler, Report};
-use crate::{Error, Outcome, Workflow};
+use crate::store::{DocumentId, Lock, Session, due};
+use crate::{Error, Outcome, Result, Workflow};
 
 pub(super) struct Timers<W: Workflow> {
     documents: Documents<W>,
@@ -26,7 +28,14 @@ impl<W: Workflow> Timers<W> {
         }
     }
 
-    async fn fire(&self, Claim { entry, .. }: Claim) -> Ending {
+    async fn fire(
+        &self,
+        Claim {
+            entry,
+            has_parked_commands,
+            ..
+        }: Claim,
+    ) -> Ending {
         let known = self
             .states
             .get(&entry.payload)
@@ -35,10 +44,17 @@ impl<W: Workflow> Timers<W> {
             return Ending::Passed(format!("this version has no timeout {}", entry.payload));
         };
         let document = self.documents.0.engine.table.decode_id(&entry.document);
+        if has_parked_commands {
+            // A payment that came early goes before the timeout that would expire its order. If it
+            // fails, its own queue says so and tries again.
+            _ = ParkedCommands(self.documents.clone())
+                .judge_all(&entry.document)
+                .await;
+        }
         match self
             .documents
             .command(
-                document,
+                document.clone(),
                 Action::Timeout {
                     event,
                     state,
@@ -49,7 +65,12 @@ impl<W: Workflow> Timers<W> {
         {
             Ok(Outcome::Applied { .. }) => Ending::Settled,
             Ok(Outcome::Refused { reason, .. }) => Ending::Dead(format!("refused: {reason:?}")),
-            // The timer is from an earlier visit, or its document is gone.
+            Ok(Outcome::NotFound { .. }) => match self.is_deleted(document).await {
+                Ok(true) => Ending::Done,
+                Ok(false) => Ending::Hidden,
+                Err(error) => Ending::Failed(error.to_string()),
+            },
+            // The timer is from an earlier visit.
             Ok(_) => Ending::Done,
             Err(error @ Error::UnknownState { .. }) => Ending::Passed(error.to_string()),
             Err(error @ Error::Panicked(_)) => Ending::Panicked(error.to_string()),
@@ -59,9 +80,34 @@ impl<W: Workflow> Timers<W> {
             Err(error) => Ending::Failed(error.to_string()),
         }
     }
+
+    /// A row that is soft-deleted, or that a policy or a view may be hiding, can come back.
+    async fn is_deleted(&self, document: Result<DocumentId>) -> Result<bool> {
+        let (table, reader) = (
+            &self.documents.0.engine.table,
+            self.documents.0.context.reader().await?,
+        );
+        let is_absent = table
+            .read(&reader, &[&document?], Lock::None)
+            .await?
+            .is_empty();
+        Ok(is_absent && table.shows_every_row(&reader).await?)
+    }
 }
 
+#[async_trait::async_trait]
 impl<W: Workflow> Handler for Timers<W> {
+    async fn load(&self, session: &Session, claims: &mut [Claim]) -> Result<()> {
+        let documents: Vec<_> = claims.iter().map(|claim| &*claim.entry.document).collect();
+        let parked =
+            due::find(session, &due::parked_queue(W::NAME), &documents, Lock::None).await?;
+        let parked: HashSet<_> = parked.into_iter().map(|entry| entry.document).collect();
+        for claim in claims {
+            claim.has_parked_commands = parked.contains(&claim.entry.document);
+        }
+        Ok(())
+    }
+
     fn handle(self: Arc<Self>, claim: Claim) -> BoxFuture<'static, Report> {
         Box::pin(async move {
             let ending = self.fire(claim).await;

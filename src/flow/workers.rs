@@ -1,4 +1,4 @@
-//! Runs the relays and the timers.
+//! Runs the relays, the timers and the parked commands.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ const TIMER_CONCURRENCY: usize = 1024;
 
 type MakeRelay = Arc<dyn Fn(Duration) -> Arc<dyn Handler> + Send + Sync>;
 
-/// The background work of a [`Flow`]: the timers of every registered workflow, and a relay for each
+/// The background work of a [`Flow`]: the timers and parked commands of every registered workflow, and a relay for each
 /// workflow that is given a handler. Any number of processes may run them.
 #[must_use = "workers do nothing until `run_until` or `drain` is awaited"]
 #[derive(Clone)]
@@ -48,12 +48,15 @@ impl Flow {
         }
     }
 
-    /// For tests: makes every timer, back-off and claim in the database fall due `by` sooner.
+    /// For tests: makes every timer, deadline, back-off and claim in the database fall due `by` sooner.
     #[cfg(feature = "testing")]
     pub async fn fast_forward(&self, by: Duration) -> Result<()> {
         let micros = crate::store::clock::micros(by);
-        self.transaction(async move |tx| due::bring_forward(tx.session(), micros).await.map(drop))
-            .await
+        self.transaction(async move |tx| {
+            crate::store::parked::bring_forward(tx.session(), micros).await?;
+            due::bring_forward(tx.session(), micros).await.map(drop)
+        })
+        .await
     }
 }
 
@@ -208,6 +211,12 @@ impl Workers {
             ));
         }
         for (workflow, registered) in locked(&self.flow.workflows).iter() {
+            workers.push(worker(
+                due::parked_queue(workflow),
+                registered.parked(),
+                self.pace,
+                None,
+            ));
             let pace = Pace {
                 concurrency: TIMER_CONCURRENCY,
                 ..self.pace
@@ -226,10 +235,13 @@ impl Workers {
         loop {
             let workflows: Vec<_> = locked(&self.flow.workflows).keys().copied().collect();
             let started = std::time::Instant::now();
-            for queue in workflows
-                .into_iter()
-                .flat_map(|name| [due::effect_queue(name), due::timer_queue(name)])
-            {
+            for queue in workflows.into_iter().flat_map(|name| {
+                [
+                    due::effect_queue(name),
+                    due::timer_queue(name),
+                    due::parked_queue(name),
+                ]
+            }) {
                 // A worker has logged whatever is wrong with the database.
                 let Ok(backlog) = backlog(&self.flow.context, &queue).await else {
                     continue;

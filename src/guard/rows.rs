@@ -7,11 +7,11 @@
 use std::time::Duration;
 
 use sea_orm::{
-    ActiveModelTrait, ColumnTrait, ColumnType, Condition, ConnectionTrait, EntityTrait, IdenStatic,
+    ActiveModelTrait, ColumnTrait, Condition, ConnectionTrait, EntityTrait, IdenStatic,
     PrimaryKeyTrait, Value,
 };
 
-use crate::store::rows;
+use crate::store::rows::{self, checked_amount, largest, overflow};
 use crate::{Error, Result, Tx};
 
 type Id<E> = <<E as EntityTrait>::PrimaryKey as PrimaryKeyTrait>::ValueType;
@@ -70,7 +70,7 @@ pub async fn update_if_version<A: ActiveModelTrait>(
 ) -> Result<Update> {
     let id = rows::equal(values(&row, rows::primary_key::<A::Entity>())?);
     if expected >= largest(version)? {
-        return Err(overflow(version));
+        return Err(overflow(version.as_str()));
     }
     for column in rows::primary_key::<A::Entity>().chain([version]) {
         row.not_set(column);
@@ -95,7 +95,7 @@ pub async fn take<E: EntityTrait>(
     amount: impl TryInto<i64>,
 ) -> Result<Take> {
     largest(column)?;
-    let (id, amount) = (rows::with_id::<E>(id.into()), checked(amount)?);
+    let (id, amount) = (rows::with_id::<E>(id.into()), checked_amount(amount)?);
     let enough = id.clone().add(column.gte(amount));
     if amount > 0 && rows::add::<E>(db, enough, column, -amount).await? {
         return Ok(Take::Taken);
@@ -107,23 +107,27 @@ pub async fn take<E: EntityTrait>(
     })
 }
 
-/// Adds `amount` to an integer column, and says whether the row exists.
+/// Adds `amount` to an integer column.
 ///
-/// A negative amount, or a sum that the column cannot hold, is [`Error::Amount`].
+/// A row that does not exist is [`Error::RowMissing`]. A negative amount, or a sum that the column
+/// cannot hold, is [`Error::Amount`].
 pub async fn give<E: EntityTrait>(
     db: &impl ConnectionTrait,
     id: impl Into<Id<E>>,
     column: E::Column,
     amount: impl TryInto<i64>,
-) -> Result<bool> {
-    let (id, amount) = (rows::with_id::<E>(id.into()), checked(amount)?);
+) -> Result<()> {
+    let (id, amount) = (rows::with_id::<E>(id.into()), checked_amount(amount)?);
     let fits = id.clone().add(column.lte(largest(column)? - amount));
     if amount > 0 && rows::add::<E>(db, fits, column, amount).await? {
-        return Ok(true);
+        return Ok(());
     }
     match rows::exists::<E>(db, id).await? {
-        true if amount > 0 => Err(overflow(column)),
-        exists => Ok(exists),
+        true if amount > 0 => Err(overflow(column.as_str())),
+        true => Ok(()),
+        false => Err(Error::RowMissing {
+            table: E::default().table_name(),
+        }),
     }
 }
 
@@ -184,30 +188,4 @@ fn values<A: ActiveModelTrait>(
         ))),
     };
     columns.into_iter().map(value).collect()
-}
-
-fn checked(amount: impl TryInto<i64>) -> Result<i64> {
-    let amount = amount.try_into().ok().filter(|amount| *amount >= 0);
-    amount.ok_or_else(|| Error::Amount(format!("an amount must be from 0 to {}", i64::MAX)))
-}
-
-/// The most that the entity's field can read back.
-fn largest(column: impl ColumnTrait) -> Result<i64> {
-    Ok(match column.def().get_column_type() {
-        ColumnType::TinyInteger => i8::MAX.into(),
-        ColumnType::SmallInteger => i16::MAX.into(),
-        ColumnType::Integer => i32::MAX.into(),
-        ColumnType::TinyUnsigned => u8::MAX.into(),
-        ColumnType::SmallUnsigned => u16::MAX.into(),
-        ColumnType::Unsigned => u32::MAX.into(),
-        ColumnType::BigInteger | ColumnType::BigUnsigned => i64::MAX,
-        _ => {
-            let name = column.as_str();
-            return Err(Error::Misuse(format!("`{name}` must be an integer column")));
-        }
-    })
-}
-
-fn overflow(column: impl ColumnTrait) -> Error {
-    Error::Amount(format!("`{}` is NULL or would overflow", column.as_str()))
 }

@@ -106,7 +106,7 @@ impl Tokens {
         next: Option<&str>,
     ) -> Result<()> {
         let spent = async { self.replace(Some(tx), &token_id(scope, token)?, next).await };
-        (spent.await).inspect_err(|error| tx.note_unspent(error.clone()))
+        (spent.await).inspect_err(|error| tx.object(error.clone()))
     }
 
     async fn replace(&self, tx: Option<&Tx>, id: &LeaseId, next: Option<&str>) -> Result<()> {

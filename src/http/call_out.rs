@@ -40,7 +40,9 @@ pub(super) async fn run(
 }
 
 async fn handle(inner: impl Inner, request: &Admitted) -> Result<Response> {
-    let Keyed { key, fingerprint } = &request.keyed;
+    let Keyed {
+        key, fingerprint, ..
+    } = &request.keyed;
     let response = call(inner, request.with(DownstreamKey::of(key))).await;
     if !reply::spends_key(&response) {
         return Ok(response);

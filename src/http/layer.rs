@@ -19,7 +19,7 @@ use super::{Inner, Problem, ResponseFuture, call, call_out, key, reply, transact
 use crate::guard::{DEFAULT_TERM, Leases};
 use crate::store::receipts;
 use crate::tx::once::Keyed;
-use crate::tx::{Context, carry_metadata, fingerprint};
+use crate::tx::{Context, carry_metadata};
 use crate::{Error, Flow, Key, Result, locked};
 
 type Scope = dyn Fn(&Parts) -> Option<String> + Send + Sync;
@@ -134,7 +134,7 @@ impl IdempotencyLayer {
         let fingerprint = content::fingerprint(&parts, &body);
         Ok(Admitted {
             context: self.context.clone(),
-            keyed: Keyed { key, fingerprint },
+            keyed: Keyed::of(key, fingerprint),
             parts,
             body,
         })
@@ -198,12 +198,12 @@ impl Admitted {
 
     /// The stored response, if the key is spent.
     pub async fn replay(&self) -> Result<Option<Response>> {
-        let Keyed { key, fingerprint } = &self.keyed;
+        let key = &self.keyed.key;
         let mut found = receipts::find(&self.context.reader().await?, &[key], "").await?;
         let Some(receipt) = found.remove(key) else {
             return Ok(None);
         };
-        fingerprint::matching(&receipt, fingerprint)?;
+        self.keyed.matches(&receipt)?;
         reply::replay(receipt).map(Some)
     }
 }

@@ -138,7 +138,7 @@ impl<S: StateMachine, R: Serialize> IntoResponse for Outcome<S, R> {
                 .map(|version| ("version".into(), version.into())),
         );
         if let Self::Refused { reason, .. } = &self {
-            match crate::tx::fingerprint::to_value("a refusal", reason) {
+            match crate::json::to_value("a refusal", reason) {
                 Ok(reason) => members.insert("reason".into(), reason),
                 Err(error) => return error.into_response(),
             };

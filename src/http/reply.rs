@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::content::{self, Unread};
 use crate::store::receipts::Stored;
-use crate::tx::fingerprint;
 use crate::{Error, Result};
 
 /// Cookies are credentials. The rest describe one connection or one request.
@@ -86,7 +85,7 @@ impl Reply {
                 .map(|(name, value)| (name.to_string(), latin1(value)))
                 .collect(),
         };
-        let head = fingerprint::to_json("the bytes of a reply's headers", &head, limit)?;
+        let head = crate::json::to_string("the bytes of a reply's headers", &head, limit)?;
         Ok(Self { parts, head, body })
     }
 
@@ -96,7 +95,7 @@ impl Reply {
 }
 
 pub(super) fn replay(receipt: Stored) -> Result<Response> {
-    let head: Head = fingerprint::from_json("the reply stored for this key", &receipt.result)?;
+    let head: Head = crate::json::from_str("the reply stored for this key", &receipt.result)?;
     let mut response = rebuild(head, receipt.body)
         .ok_or_else(|| Error::Encoding("the reply stored for this key is not HTTP".into()))?;
     let headers = response.headers_mut();

@@ -7,7 +7,7 @@ use axum::response::Response;
 use super::layer::Admitted;
 use super::reply::{self, Reply};
 use super::{Inner, call};
-use crate::store::{Patience, receipts};
+use crate::store::receipts;
 use crate::tx::Retry;
 use crate::{Error, Result, Tx};
 
@@ -15,7 +15,7 @@ pub(super) async fn run(inner: impl Inner, request: &Admitted) -> Result<Respons
     // A replay need not queue for SQLite's one writer.
     let store = &request.context.store;
     if store.has_one_writer()
-        && !store.has_free_turn()
+        && !store.has_free_permit()
         && let Some(replay) = request.replay().await?
     {
         return Ok(replay);
@@ -30,14 +30,17 @@ pub(super) async fn run(inner: impl Inner, request: &Admitted) -> Result<Respons
 }
 
 async fn run_once(inner: impl Inner, request: &Admitted) -> Result<Response> {
-    let tx = Tx::begin(&request.context, Patience::Full).await?;
+    let tx = Tx::begin(&request.context).await?;
     let result = match request.keyed.claim(&tx, false).await {
         Ok(None) => tx.scope(handle(inner, request, &tx)).await,
         Ok(Some(receipt)) => reply::replay(receipt).map(Ending::Commit),
         Err(error) => Err(error),
     };
     match result {
-        Ok(Ending::Commit(response)) => match tx.end(Ok::<_, ()>(())).await {
+        Ok(Ending::Commit(response)) => match {
+            tx.overlook(|kind, _| kind.spends_key() && reply::is_failure(&response));
+            tx.end(Ok::<_, ()>(())).await
+        } {
             // The handler has seen that outcome, and its own refusal says more.
             Err(Error::Unspent { .. }) if reply::is_failure(&response) => Ok(response),
             ended => ended.map(|_| response),

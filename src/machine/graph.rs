@@ -94,6 +94,11 @@ impl Graph {
         self.answer(state, event).may_have_happened
     }
 
+    /// Whether every path to the state goes through one that has an edge for the event.
+    pub(crate) fn must_have_been_legal(&self, state: usize, event: usize) -> bool {
+        self.answer(state, event).must_have_been_legal
+    }
+
     pub(super) fn is_terminal(&self, state: usize) -> bool {
         self.terminal_by_state[state]
     }

@@ -1,7 +1,7 @@
 //! Works out what each event means in each state.
 
 use petgraph::graph::{DiGraph, EdgeReference, NodeIndex};
-use petgraph::visit::{Dfs, EdgeFiltered, IntoNeighbors, Reversed, Visitable, Walker};
+use petgraph::visit::{Dfs, EdgeFiltered, EdgeRef, IntoNeighbors, Reversed, Visitable, Walker};
 use serde::Serialize;
 
 use super::__private::Declaration;
@@ -37,13 +37,15 @@ pub(super) struct Answer {
     pub verdict: Verdict,
     pub may_become_legal: bool,
     pub may_have_happened: bool,
+    /// Every path to the state goes through one in which the event is legal.
+    pub must_have_been_legal: bool,
     pub targets: Vec<usize>,
 }
 
 /// States are nodes, and an edge's weight is its event.
 type Edges = DiGraph<(), usize, usize>;
 
-/// Analyses every event, with three searches of the graph for each.
+/// Analyses every event, with four searches of the graph for each.
 pub(super) fn analyse(machine: &Declaration) -> Vec<Analysis> {
     // Each state is on an edge, or the derive would have refused it, so the edges add every node.
     let edges = Edges::from_edges(machine.edges().map(|(event, from, to)| (from, to, event)));
@@ -67,6 +69,10 @@ fn analyse_event(machine: &Declaration, edges: &Edges, event: usize) -> Analysis
     let may_become_legal = reachable(Reversed(edges), &sources, count);
     let some_path_takes_it = reachable(edges, &targets, count);
     let some_path_avoids_it = reachable(&others, &[machine.initial], count);
+    let from_elsewhere = EdgeFiltered(edges, |edge: EdgeReference<_, _>| {
+        targets_from[edge.source().index()].is_empty()
+    });
+    let is_reached_without_a_chance = reachable(&from_elsewhere, &[machine.initial], count);
     let repeatable = targets.iter().any(|&target| may_become_legal[target]);
 
     let answer = |(state, targets): (usize, Vec<usize>)| Answer {
@@ -89,6 +95,7 @@ fn analyse_event(machine: &Declaration, edges: &Edges, event: usize) -> Analysis
         },
         may_become_legal: may_become_legal[state],
         may_have_happened: some_path_takes_it[state],
+        must_have_been_legal: !is_reached_without_a_chance[state],
         targets,
     };
     Analysis {

@@ -1,4 +1,4 @@
-//! The due queue: one loop of claim, back-off and dead letters, for effects and timers alike.
+//! The due queue: one loop of claim, back-off and dead letters, for effects, timers and parked commands.
 
 mod report;
 mod worker;
@@ -32,6 +32,7 @@ pub(crate) struct Pace {
 pub(crate) struct Claim {
     pub entry: Entry,
     pub effects: Vec<Pending>,
+    pub has_parked_commands: bool,
     /// Moves on with each renewal.
     held_until: Arc<Mutex<Instant>>,
 }
@@ -46,6 +47,11 @@ impl Claim {
 /// What one queue's rows mean.
 #[async_trait::async_trait]
 pub(crate) trait Handler: Send + Sync + 'static {
+    /// Makes rows due whose time has come for another reason than the clock. It is called at each poll.
+    async fn find_work(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Reads what the claims need, in the transaction that takes them.
     async fn load(&self, _session: &Session, _claims: &mut [Claim]) -> Result<()> {
         Ok(())

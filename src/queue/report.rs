@@ -49,6 +49,10 @@ pub(crate) enum Ending {
     Done,
     /// The work itself removed or replaced the row.
     Settled,
+    /// There is nothing more to do before this time.
+    Until(i64),
+    /// Its document may exist, and this worker cannot see it.
+    Hidden,
     Failed(String),
     Panicked(String),
     Dead(String),
@@ -94,7 +98,7 @@ impl Report {
         if entry.pending <= 0 {
             return None;
         }
-        if self.finished > 0 {
+        if self.finished > 0 || matches!(self.ending, Ending::Until(_)) {
             (entry.failures, entry.panics, entry.passes) = (0, 0, 0);
             entry.error.clear();
         }
@@ -105,6 +109,11 @@ impl Report {
         let retry = after(entry.failures, pace.first_retry, pace.longest_retry);
         let (due_micros, error) = match &self.ending {
             Ending::Done | Ending::Settled => (now, None),
+            Ending::Until(micros) => (*micros, None),
+            Ending::Hidden => (
+                after(entry.passes, pace.first_retry, pace.longest_retry),
+                None,
+            ),
             Ending::Passed(why) => (
                 after(
                     entry.passes,
@@ -118,8 +127,8 @@ impl Report {
             Ending::Dead(why) => (NEVER, Some(why)),
         };
         match self.ending {
-            Ending::Done | Ending::Settled => {}
-            Ending::Passed(_) => entry.passes += 1,
+            Ending::Done | Ending::Settled | Ending::Until(_) => {}
+            Ending::Passed(_) | Ending::Hidden => entry.passes += 1,
             _ => entry.failures += 1,
         }
         entry.panics += i64::from(matches!(self.ending, Ending::Panicked(_)));

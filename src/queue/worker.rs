@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{Claim, Ending, Handler, Pace, Report};
-use crate::store::{Lock, Patience, Session, clock, due};
+use crate::store::{Lock, LockWait, Session, clock, due};
 use crate::tx::{Context, Retry};
 use crate::{Error, Result, Tx, locked};
 
@@ -40,6 +40,8 @@ pub(crate) struct Worker {
     /// Where the last full claim ended. Starting there passes over index entries that the
     /// database has yet to clean up. Rows can commit out of order, so it lasts only a moment.
     cursor: Option<(i64, Instant)>,
+    /// When to call the handler's `find_work` next.
+    next_look: Instant,
 }
 
 /// A document, and the claim on its row.
@@ -81,6 +83,7 @@ impl Worker {
             tickets,
             slots,
             cursor: None,
+            next_look: Instant::now(),
         }
     }
 
@@ -188,7 +191,10 @@ impl Worker {
         let Some(ticket) = self.tickets.remove(&task) else {
             return;
         };
-        if !matches!(report.ending, Ending::Done | Ending::Settled) {
+        if !matches!(
+            report.ending,
+            Ending::Done | Ending::Settled | Ending::Until(_) | Ending::Hidden
+        ) {
             let ending: &str = (&report.ending).into();
             metrics::counter!("onceflow_queue_failures_total", "queue" => self.queue.clone(), "ending" => ending).increment(1);
             tracing::warn!(queue = self.queue, document = ?ticket.0, ending, "due work did not succeed");
@@ -229,6 +235,12 @@ impl Worker {
 
     /// Returns whether to go round again at once.
     async fn round(&mut self, wanted: usize) -> Result<bool> {
+        if wanted > 0 && Instant::now() >= self.next_look {
+            let started = Instant::now();
+            self.handler.find_work().await?;
+            // However much there is to look at, it takes a small share of the time.
+            self.next_look = started + (self.pace.poll / 2).max(started.elapsed() * 5);
+        }
         let started = Instant::now();
         let needs_round = |held: &Held| {
             held.report.is_some() || *locked(&held.until) < started + self.pace.lease * 2 / 3
@@ -245,7 +257,7 @@ impl Worker {
         let cursor = self
             .cursor
             .filter(|(_, since)| since.elapsed() < Duration::from_secs(1));
-        let tx = Tx::begin(&self.context, Patience::None).await?;
+        let tx = Tx::begin_waiting(&self.context, LockWait::Never).await?;
         let round = async {
             let now = tx.session().now().await?;
             let mut round = self.settle(tx.session(), &tickets, now).await?;
@@ -331,9 +343,7 @@ impl Worker {
         let mut writes = self.handler.store(session, &delivered, now);
         writes.extend(due::delete(session.dialect, &self.queue, &done));
         writes.extend(due::save(session.dialect, &self.queue, changed));
-        for write in session.dialect.merge(writes) {
-            session.execute(write).await?;
-        }
+        session.execute_all(writes).await?;
         Ok(round)
     }
 
@@ -358,6 +368,7 @@ impl Worker {
         let hold = |entry| Claim {
             entry: due::Entry { claim, ..entry },
             effects: Vec::new(),
+            has_parked_commands: false,
             held_until: Arc::new(Mutex::new(started + self.pace.lease)),
         };
         let mut claims: Vec<_> = entries.into_iter().map(hold).collect();

@@ -75,18 +75,25 @@ impl DocumentId {
 /// The text of an id's part, an owner or a state. `None` for NULL and for other types.
 pub(crate) fn value_text(value: &Value) -> Option<String> {
     Some(match value {
-        Value::TinyInt(Some(number)) => number.to_string(),
-        Value::SmallInt(Some(number)) => number.to_string(),
-        Value::Int(Some(number)) => number.to_string(),
-        Value::BigInt(Some(number)) => number.to_string(),
-        Value::TinyUnsigned(Some(number)) => number.to_string(),
-        Value::SmallUnsigned(Some(number)) => number.to_string(),
-        Value::Unsigned(Some(number)) => number.to_string(),
-        Value::BigUnsigned(Some(number)) => number.to_string(),
         Value::String(Some(text)) => text.clone(),
         Value::Enum(OptionEnum::Some(variant)) => variant.value.to_string(),
         Value::Uuid(Some(uuid)) => uuid.to_string(),
         Value::Bytes(Some(bytes)) => hex::encode(bytes),
+        _ => whole_number(value)?.to_string(),
+    })
+}
+
+/// `None` for NULL, and for a value that is not an integer.
+pub(crate) fn whole_number(value: &Value) -> Option<i128> {
+    Some(match *value {
+        Value::TinyInt(number) => number?.into(),
+        Value::SmallInt(number) => number?.into(),
+        Value::Int(number) => number?.into(),
+        Value::BigInt(number) => number?.into(),
+        Value::TinyUnsigned(number) => number?.into(),
+        Value::SmallUnsigned(number) => number?.into(),
+        Value::Unsigned(number) => number?.into(),
+        Value::BigUnsigned(number) => number?.into(),
         _ => return None,
     })
 }

@@ -2,7 +2,7 @@
 
 use sea_orm::Value;
 
-use super::Sql;
+use super::{Dialect, Sql};
 
 /// A column as SQL names it, and the cast that a value needs on its way in.
 #[derive(Clone, Copy)]
@@ -76,6 +76,44 @@ impl Keys<'_> {
     }
 }
 
+/// Rows for one table that all set the same columns.
+pub(crate) struct Insert<'a> {
+    pub table: &'a str,
+    pub fields: Vec<Field<'a>>,
+    /// Row after row. A column's values are all NULL, or none is.
+    pub values: Vec<Value>,
+}
+
+impl<'a> Insert<'a> {
+    /// Statements that insert rows into one of onceflow's own tables.
+    pub fn rows<const N: usize>(
+        dialect: &dyn Dialect,
+        table: &'a str,
+        columns: &[&'a str; N],
+        rows: impl IntoIterator<Item = [Value; N]>,
+    ) -> Vec<Sql> {
+        let values: Vec<_> = rows.into_iter().flatten().collect();
+        if values.is_empty() {
+            return Vec::new();
+        }
+        let fields = columns.map(Field::plain).into();
+        dialect.insert(Self {
+            table,
+            fields,
+            values,
+        })
+    }
+
+    /// `INSERT INTO table (a, b) `
+    pub fn opening(&self) -> Sql {
+        let mut sql = Sql::default();
+        sql.push("INSERT INTO ").push(self.table).push(" (");
+        sql.list(", ", &self.fields, |sql, field| _ = sql.push(field.name))
+            .push(") ");
+        sql
+    }
+}
+
 /// Guarded updates of one table that all write the same columns.
 pub(crate) struct Update<'a> {
     pub table: &'a str,
@@ -85,7 +123,7 @@ pub(crate) struct Update<'a> {
 }
 
 /// What an update does with a column's value.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Set,
     Add,
@@ -94,23 +132,26 @@ pub(crate) enum Role {
 }
 
 impl Update<'_> {
-    /// Writes `a = …, b = …` for the assignments, or `a = … AND b = …` for the guards.
-    pub fn write_columns(
-        &self,
-        sql: &mut Sql,
-        guards: bool,
-        mut value: impl FnMut(&mut Sql, usize),
-    ) {
-        let columns = self.columns.iter().enumerate();
-        let columns = columns.filter(|(_, (role, ..))| (*role == Role::Guard) == guards);
-        let separator = if guards { " AND " } else { ", " };
-        sql.list(separator, columns, |sql, (index, (role, field, _))| {
-            sql.push(field.name).push(" = ");
-            if *role == Role::Add {
-                sql.push("COALESCE(").push(field.name).push(", 0) + ");
-            }
-            value(sql.push(field.cast.0), index);
-            sql.push(field.cast.1);
-        });
+    /// Writes `a = …, b = …`. `value` writes the value of the column with that index.
+    pub fn write_assignments(&self, sql: &mut Sql, value: impl Fn(&mut Sql, usize)) {
+        let assigned = (0..self.columns.len()).filter(|&at| self.columns[at].0 != Role::Guard);
+        sql.list(", ", assigned, |sql, at| self.write_column(sql, at, &value));
+    }
+
+    /// Writes ` AND a = …` for each guard.
+    pub fn write_guards(&self, sql: &mut Sql, value: impl Fn(&mut Sql, usize)) {
+        for at in (0..self.columns.len()).filter(|&at| self.columns[at].0 == Role::Guard) {
+            self.write_column(sql.push(" AND "), at, &value);
+        }
+    }
+
+    fn write_column(&self, sql: &mut Sql, at: usize, value: impl Fn(&mut Sql, usize)) {
+        let (role, field, _) = &self.columns[at];
+        sql.push(field.name).push(" = ");
+        if *role == Role::Add {
+            sql.push("COALESCE(").push(field.name).push(", 0) + ");
+        }
+        value(sql.push(field.cast.0), at);
+        sql.push(field.cast.1);
     }
 }

@@ -1,8 +1,9 @@
 //! A statement under construction, and a row of its result.
 
 use sea_orm::sea_query::Values;
-use sea_orm::{DbBackend, QueryResult, Statement, TryGetable, Value};
+use sea_orm::{QueryResult, Statement, TryGetable, Value};
 
+use super::Dialect;
 use crate::{Error, Result};
 
 /// Marks a bound value until the statement is numbered. No identifier can contain it.
@@ -16,17 +17,23 @@ macro_rules! sql {
 }
 pub(crate) use sql;
 
-/// SQL text with its values. Values are always bound, never written into the text.
+/// SQL text with its values.
 #[derive(Clone, Default)]
 pub(crate) struct Sql {
     text: String,
     values: Vec<Value>,
-    /// Its rows are often locked for a moment by a worker, so even a batch waits for them.
-    pub(super) contended: bool,
-    /// Its text is unlikely to come again.
-    pub(super) one_off: bool,
-    /// The part of its row count that plain inserts make up.
-    pub(super) known_rows: Option<u64>,
+    /// Other transactions often hold its rows for a moment, so even a shared one waits for them.
+    pub(super) is_contended: bool,
+    /// Its text is unlikely to come again, and stays out of the statement cache.
+    pub(super) is_one_off: bool,
+    /// Its values have been written into its text.
+    pub(super) is_unprepared: bool,
+    /// Sent with other statements, it returns rows.
+    pub(super) is_query: bool,
+    /// Sent with other statements, its number of rows is wanted.
+    pub(super) is_counted: bool,
+    /// Sent with other statements, it has to see what those before it have done.
+    pub(super) must_follow: bool,
 }
 
 impl Sql {
@@ -53,7 +60,7 @@ impl Sql {
     pub fn append(&mut self, mut other: Self) -> &mut Self {
         self.text.push_str(&other.text);
         self.values.append(&mut other.values);
-        self.one_off |= other.one_off;
+        self.is_one_off |= other.is_one_off;
         self
     }
 
@@ -74,7 +81,7 @@ impl Sql {
     }
 
     pub(super) fn contended(mut self) -> Self {
-        self.contended = true;
+        self.is_contended = true;
         self
     }
 
@@ -82,21 +89,52 @@ impl Sql {
         self.values.len()
     }
 
-    pub(super) fn into_statement(self, db_backend: DbBackend) -> Statement {
+    pub(super) fn text_bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub(super) fn prepend(&mut self, text: &str) {
+        self.text.insert_str(0, text);
+    }
+
+    /// Puts the values into the text, if `literal` can write every one of them.
+    pub(super) fn write_out(self, literal: fn(&mut String, &Value) -> bool) -> Self {
+        let mut text = String::with_capacity(self.text.len() + 24 * self.values.len());
+        let mut values = self.values.iter();
+        for part in self.text.split(HOLE) {
+            text.push_str(part);
+            if values
+                .next()
+                .is_some_and(|value| !literal(&mut text, value))
+            {
+                return self;
+            }
+        }
+        Self {
+            text,
+            values: Vec::new(),
+            is_unprepared: true,
+            ..self
+        }
+    }
+
+    /// A statement with no `values` is not to be prepared.
+    pub(super) fn into_statement(self, dialect: &dyn Dialect) -> Statement {
+        let is_numbered = dialect.traits().numbers_parameters;
         let mut sql = String::with_capacity(self.text.len() + 2 * self.values.len());
         for (index, part) in self.text.split(HOLE).enumerate() {
-            match (index, db_backend) {
+            match (index, is_numbered) {
                 (0, _) => {}
-                (_, DbBackend::Postgres) => sql.extend(["$", &index.to_string()]),
+                (_, true) => sql.extend(["$", &index.to_string()]),
                 _ => sql.push('?'),
             }
             sql.push_str(part);
         }
-        let values = Some(Values(self.values));
+        let values = (!self.is_unprepared).then_some(Values(self.values));
         Statement {
             sql,
             values,
-            db_backend,
+            db_backend: dialect.backend(),
         }
     }
 }
@@ -104,15 +142,15 @@ impl Sql {
 /// A row of a result, read from left to right.
 pub(crate) struct Row {
     pub(super) result: QueryResult,
-    backend: DbBackend,
+    has_names_as_bytes: bool,
     next: usize,
 }
 
 impl Row {
-    pub(super) fn new(result: QueryResult, backend: DbBackend) -> Self {
+    pub(super) fn new(result: QueryResult, dialect: &dyn Dialect) -> Self {
         Self {
             result,
-            backend,
+            has_names_as_bytes: dialect.traits().reads_names_as_bytes,
             next: 0,
         }
     }
@@ -124,9 +162,9 @@ impl Row {
 
     /// A name, a document id or JSON.
     pub fn text(&mut self) -> Result<String> {
-        match self.backend {
-            DbBackend::MySql => self.exact(),
-            _ => self.get(),
+        match self.has_names_as_bytes {
+            true => self.exact(),
+            false => self.get(),
         }
     }
 

@@ -16,7 +16,8 @@ use crate::{RowOf, Workflow};
 
 /// The laws of [`Check`](super::Check) for one document in memory, with no database or runtime.
 ///
-/// The engine's own decision code judges each command, so every rule runs but `apply`.
+/// The engine's own decision code judges each command, so every rule runs but `apply`. Links are not
+/// followed, since there is no other row.
 #[must_use = "a check does nothing until `run` is called"]
 pub struct InMemory<W: Workflow> {
     workflow: W,

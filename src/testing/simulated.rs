@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use sea_orm::{EntityName, EntityTrait, IdenStatic, Iterable, ModelTrait, PrimaryKeyToColumn};
+use sea_orm::{EntityName, IdenStatic, Iterable, ModelTrait};
 
 use super::mask::Mask;
 use super::subject::{
@@ -12,16 +13,18 @@ use super::subject::{
     Standing, Subject, is_fact,
 };
 use super::{Fallible, rows};
-use crate::engine::command::{Action, Command, Options};
-use crate::engine::document::{Document, Past, Timer};
-use crate::engine::plan::Plan;
-use crate::engine::{Binding, EventOf};
+use crate::engine::command::{Action, Command, Options, Origin};
+use crate::engine::plan::cache::{Cache, Lazy, LockedRow, Memory, Slot};
+use crate::engine::plan::{Hooks, Judged, ParkedRequest, Plan, Stop};
+use crate::engine::request::Request;
+use crate::engine::{Engine, EventOf};
 use crate::machine::{Graph, StateMachine};
+use crate::store::documents::Found;
 use crate::store::due::Armed;
 use crate::store::receipts::Stored;
-use crate::store::{DocumentId, value_text};
-use crate::tx::fingerprint::from_json;
-use crate::{ColumnOf, Error, Key, Limits, OutcomeOf, Result, RowOf, Workflow};
+use crate::store::{DocumentId, history, offline_dialect, parked, value_text};
+use crate::tx::Registry;
+use crate::{ColumnOf, Error, Key, Limits, OutcomeOf, Result, RowOf, Workflow, json};
 
 type Holds<W> = dyn Fn(&RowOf<W>, &[<W as Workflow>::Effect], &[EventOf<W>]) -> bool;
 
@@ -29,7 +32,8 @@ type Holds<W> = dyn Fn(&RowOf<W>, &[<W as Workflow>::Effect], &[EventOf<W>]) -> 
 pub(super) type Invariant<W> = (String, Box<Holds<W>>);
 
 pub(super) struct Simulated<W: Workflow> {
-    binding: Binding<W>,
+    registry: Registry,
+    engine: Arc<Engine<W>>,
     source: [Source; 1],
     invariants: Vec<Invariant<W>>,
     mask: Mask,
@@ -39,22 +43,28 @@ pub(super) struct Simulated<W: Workflow> {
     kept: RefCell<Kept<W>>,
 }
 
-/// What the tables would hold. The document's `unwritten` transitions are its history.
+/// What the tables would hold.
 struct Kept<W: Workflow> {
-    document: Document<W>,
+    row: RowOf<W>,
+    state: W::State,
+    memory: Memory,
+    history: Vec<history::Entry>,
     receipts: HashMap<Key, Stored>,
     effects: Vec<String>,
+    parked: Vec<parked::Entry>,
     now_micros: i64,
 }
 
 impl<W: Workflow> Kept<W> {
-    fn new(id: &DocumentId, (row, state): &(RowOf<W>, W::State), now_micros: i64) -> Self {
-        let mut document = Document::new(id.clone(), row.clone(), *state);
-        document.past = Some(Past::default());
+    fn new((row, state): &(RowOf<W>, W::State), now_micros: i64) -> Self {
         Self {
-            document,
+            row: row.clone(),
+            state: *state,
+            memory: Memory::default(),
+            history: Vec::new(),
             receipts: HashMap::new(),
             effects: Vec::new(),
+            parked: Vec::new(),
             now_micros,
         }
     }
@@ -68,20 +78,23 @@ impl<W: Workflow> Simulated<W> {
         invariants: Vec<Invariant<W>>,
         mask: Mask,
     ) -> Fallible<Self> {
-        let binding = Binding::new(workflow)?;
-        let key = <W::Entity as EntityTrait>::PrimaryKey::iter();
-        let id = DocumentId::new(key.map(|part| row.get(part.into_column())))?;
-        let state = binding.known_state(&value_text(&row.get(W::STATE)).unwrap_or_default())?;
+        let registry = Registry::new(offline_dialect());
+        let engine = Engine::register(&registry, workflow)?;
+        let id = engine.table.id_of(&row)?;
+        let state = engine
+            .binding
+            .known_state(&value_text(&row.get(W::STATE)).unwrap_or_default())?;
         let (start, start_micros) = (
             (row, state),
             std::time::UNIX_EPOCH.elapsed()?.as_micros() as i64,
         );
         Ok(Self {
-            binding,
+            registry,
+            engine,
             source: [source],
             invariants,
             mask,
-            kept: Kept::new(&id, &start, start_micros).into(),
+            kept: Kept::new(&start, start_micros).into(),
             id,
             start,
             start_micros,
@@ -95,15 +108,98 @@ impl<W: Workflow> Simulated<W> {
         options: Options,
     ) -> Result<OutcomeOf<W>> {
         let limits = Limits::default();
-        let command = Command::new(&self.binding, &limits, self.id.clone(), action, options)?;
-        let mut plan = Plan::new(&self.binding, limits.payload_bytes);
-        (plan.now_micros, plan.receipts) = (kept.now_micros, std::mem::take(&mut kept.receipts));
-        kept.document.timer = Timer::Keep;
-        let outcome =
-            (plan.replay(&command)).unwrap_or_else(|| plan.add(&mut kept.document, &command));
-        kept.receipts = plan.receipts;
+        let command = Command::new(
+            self.engine.clone(),
+            &limits,
+            self.id.clone(),
+            action,
+            options,
+        )?;
+        let (command, id): (Arc<dyn Request>, _) = (Arc::new(command), &self.id.text);
+        let mut plan = Plan::new(&self.registry, &limits, Hooks::not_run());
+        plan.cache = self.cache_of(kept);
+        let answer = loop {
+            match plan.judge(&command) {
+                Ok(answer) => break Ok(Judged::<W>::of(answer).outcome),
+                Err(Stop::Failed(error)) => break Err(error),
+                // Whatever is stored is in the cache already.
+                Err(_) => {
+                    let workflow = &mut plan.cache.workflows[0];
+                    let memory = workflow.documents.entry(id.clone()).or_default();
+                    workflow
+                        .wanted
+                        .drain(..)
+                        .for_each(|(_, need)| memory.start_empty(&need));
+                }
+            }
+        };
+        if let Some(Slot::Locked(LockedRow { found, .. })) = plan.cache.tables[0].slot(id) {
+            let (row, state) = self.engine.open(found)?;
+            (kept.row, kept.state) = (row.clone(), state);
+        }
+        kept.memory = plan.cache.workflows[0]
+            .documents
+            .remove(id)
+            .unwrap_or_default();
+        kept.receipts = plan.cache.receipts;
+        kept.history.extend(plan.writes.history);
+        kept.parked.extend(plan.writes.parked);
         (kept.effects).extend(plan.writes.effects.into_iter().map(|effect| effect.json));
-        outcome
+        answer
+    }
+
+    fn cache_of(&self, kept: &mut Kept<W>) -> Cache {
+        let mut cache = Cache {
+            now_micros: Lazy::Read(kept.now_micros),
+            receipts: std::mem::take(&mut kept.receipts),
+            ..Cache::default()
+        };
+        let (at, id) = (cache.workflow(W::NAME, &self.engine.table), self.id.clone());
+        let memory = Memory {
+            is_timer_changed: false,
+            ..std::mem::take(&mut kept.memory)
+        };
+        cache.workflows[at]
+            .documents
+            .insert(id.text.clone(), memory);
+        cache.workflows[at].parked_commands = Lazy::Read(kept.parked.len());
+        let found = Found {
+            id: id.clone(),
+            row: Ok(Arc::new(kept.row.clone())),
+        };
+        cache.tables[0].rows.insert(
+            id.text,
+            Slot::Locked(LockedRow {
+                found,
+                changes: 0,
+                is_inexact: false,
+            }),
+        );
+        cache
+    }
+
+    /// Judges the parked commands again, for as long as any of them comes to an end.
+    fn judge_parked(&self, kept: &mut Kept<W>) -> Result<()> {
+        let mut count = usize::MAX;
+        while kept.parked.len() < std::mem::replace(&mut count, kept.parked.len()) {
+            for entry in std::mem::take(&mut kept.parked) {
+                let request: ParkedRequest = json::from_str("a parked command", &entry.request)?;
+                let event = Action::Event(request.event::<W>(&entry.event)?);
+                let options = Options {
+                    key: request.key.map(Into::into),
+                    version: request.version,
+                    origin: Origin::Parked {
+                        id: entry.id.clone(),
+                        is_overdue: false,
+                    },
+                    ..Options::default()
+                };
+                if self.commit(kept, event, options)?.is_parked() {
+                    kept.parked.push(entry);
+                }
+            }
+        }
+        Ok(())
     }
 
     fn fire(&self, kept: &mut Kept<W>, letter: &Letter) -> Reply
@@ -117,7 +213,7 @@ impl<W: Workflow> Simulated<W> {
         };
         let reply = catch_unwind(AssertUnwindSafe(|| {
             let event = letter.command.own();
-            let is_fact = is_fact(&self.binding.workflow, &event);
+            let is_fact = is_fact(&self.engine.binding.workflow, &event);
             Reply::of_fired(self.commit(kept, Action::Event(event), options), is_fact)
         }));
         reply.unwrap_or_else(|panic| {
@@ -126,7 +222,7 @@ impl<W: Workflow> Simulated<W> {
     }
 
     fn name(&self, stored: &str) -> String {
-        let state = self.binding.state(stored);
+        let state = self.engine.binding.state(stored);
         state.map_or(stored, |state| state.state_name()).to_owned()
     }
 
@@ -171,7 +267,7 @@ where
     }
 
     async fn reset(&self) -> Fallible {
-        (self.kept).replace(Kept::new(&self.id, &self.start, self.start_micros));
+        (self.kept).replace(Kept::new(&self.start, self.start_micros));
         Ok(())
     }
 
@@ -182,10 +278,8 @@ where
     /// The rules run, on a copy that is thrown away, as they do before a rollback.
     async fn send_and_drop(&self, letter: &Letter<'_>, _: usize) -> Option<Reply> {
         let kept = &mut *self.kept.borrow_mut();
-        let Document { row, state, .. } = &kept.document;
-        let mut copy = Kept::new(&self.id, &(row.clone(), *state), kept.now_micros);
-        copy.document.occurrences = kept.document.occurrences.clone();
-        copy.document.unwritten = kept.document.unwritten.clone();
+        let mut copy = Kept::new(&(kept.row.clone(), kept.state), kept.now_micros);
+        copy.memory = kept.memory.clone();
         self.fire(&mut copy, letter);
         Some(self.fire(kept, letter))
     }
@@ -202,11 +296,12 @@ where
 
     async fn work(&self, _: bool) -> Fallible {
         let kept = &mut *self.kept.borrow_mut();
-        let state = kept.document.state;
+        self.judge_parked(kept)?;
+        let state = kept.state;
         if let Some(timeout) = state.timeout() {
             kept.now_micros += crate::store::clock::micros(timeout.after);
             let (event, claim, is_outdated) = (timeout.event, 0, false);
-            kept.document.armed = Some(Armed { claim, is_outdated });
+            kept.memory.timer = Some(Some(Armed { claim, is_outdated }));
             let action = Action::Timeout {
                 event,
                 state,
@@ -218,19 +313,18 @@ where
     }
 
     async fn position(&self, _: usize) -> Fallible<Option<Position>> {
-        let document = &self.kept.borrow().document;
+        let document = self.kept.borrow();
         Ok(Some(Position {
             state: document.state.state_name(),
-            version: self.binding.version(&document.row),
+            version: self.engine.binding.version(&document.row),
         }))
     }
 
     async fn observe(&self) -> Fallible<Observation> {
-        let Kept {
-            document, effects, ..
-        } = &*self.kept.borrow();
+        let document = self.kept.borrow();
+        let effects = &document.effects;
         let (mut rows, mut hops) = (vec![self.own_row(&document.row)], Vec::new());
-        for edge in &document.unwritten {
+        for edge in &document.history {
             let (from, to) = (self.name(&edge.from), self.name(&edge.to));
             let cells = format!("{}: {from} => {to}", edge.event);
             rows.push(Row::new(RowKind::Record, "(history)", cells));
@@ -259,10 +353,9 @@ where
     }
 
     async fn broken_invariant(&self, answered: &[subject::Command], _: bool) -> Option<String> {
-        let Kept {
-            document, effects, ..
-        } = &*self.kept.borrow();
-        let effects = effects.iter().map(|json| from_json("an effect", json));
+        let document = self.kept.borrow();
+        let effects = &document.effects;
+        let effects = effects.iter().map(|json| json::from_str("an effect", json));
         let effects = match effects.collect::<Result<Vec<W::Effect>>>() {
             Ok(effects) => effects,
             Err(error) => return Some(format!("every effect can be read back ({error})")),

@@ -13,7 +13,7 @@ use super::subject::{Command, Letter, Reply, Source, Standing, is_fact};
 use super::watched::{Watch, Watched};
 use super::{Check, Fallible, World};
 use crate::engine::command::Action;
-use crate::engine::{self, EventOf, Fire, document_id};
+use crate::engine::{EventOf, document_id};
 use crate::store::DocumentId;
 use crate::{IdOf, Workflow};
 
@@ -145,7 +145,7 @@ where
             };
             let event = letter.command.own();
             let is_fact = is_fact(documents.workflow(), &event);
-            let mut fire = Fire::new(engine::Route::Pool(documents.0), id, Action::Event(event));
+            let mut fire = documents.command(id, Action::Event(event));
             fire.options.version = letter.command.version;
             Reply::of_fired(fire.key("onceflow::testing", &letter.key).await, is_fact)
         })

@@ -73,26 +73,26 @@ impl<W: Workflow> Watched for Watch<W> {
     }
 
     fn state_name(&self, flow: &Flow, stored: &str) -> String {
-        let engine = Engine::<W>::of(&flow.context).ok();
+        let engine = Engine::<W>::of(&flow.context.registry).ok();
         let state = engine.and_then(|engine| engine.binding.state(stored));
         state.map_or(stored, |state| state.state_name()).to_owned()
     }
 
     async fn position(&self, flow: &Flow, id: &DocumentId) -> Fallible<Option<Position>> {
         let (engine, reader) = (
-            Engine::<W>::of(&flow.context)?,
+            Engine::<W>::of(&flow.context.registry)?,
             flow.context.reader().await?,
         );
         let found = engine.table.read(&reader, &[id], Lock::None).await?.pop();
-        let document = found.map(|found| engine.open(found)).transpose()?;
-        Ok(document.map(|document| Position {
-            state: document.state.state_name(),
-            version: engine.binding.version(&document.row),
+        let document = found.as_ref().map(|found| engine.open(found)).transpose()?;
+        Ok(document.map(|(row, state)| Position {
+            state: state.state_name(),
+            version: engine.binding.version(row),
         }))
     }
 
     async fn states(&self, flow: &Flow) -> Fallible<States> {
-        let (engine, mut states) = (Engine::<W>::of(&flow.context)?, States::new());
+        let (engine, mut states) = (Engine::<W>::of(&flow.context.registry)?, States::new());
         for row in W::Entity::find().all(flow.db()).await? {
             let stored = value_text(&row.get(W::STATE)).unwrap_or_default();
             let id = engine.table.id_of(&row)?.text.to_string();

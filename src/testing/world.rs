@@ -91,7 +91,8 @@ impl<A> World<A> {
 
 pub(super) fn documents<W: Workflow>(flow: &Flow) -> crate::Result<Documents<W>> {
     Ok(Documents(Runner {
-        engine: Engine::of(&flow.context)?,
+        engine: Engine::of(&flow.context.registry)?,
+        scheduler: flow.scheduler.clone(),
         context: flow.context.clone(),
     }))
 }

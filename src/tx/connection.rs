@@ -6,16 +6,13 @@ use super::Tx;
 use crate::Error;
 
 /// The word with which `sql` would end the transaction. This catches slips; it is not a parser.
-fn ending_word(sql: &str, backend: DbBackend) -> Option<&str> {
+fn ending_word<'a>(sql: &'a str, implicit_commits: &[&str]) -> Option<&'a str> {
     const ENDS: [&str; 6] = ["commit", "rollback", "begin", "start", "end", "abort"];
-    const COMMITS_ON_MYSQL: [&str; 6] = ["alter", "create", "drop", "lock", "rename", "truncate"];
     let is_among =
         |words: &[&str], word: &str| words.iter().any(|known| word.eq_ignore_ascii_case(known));
     let mut words = sql.trim_start().split(|c: char| !c.is_ascii_alphabetic());
     let (first, second) = (words.next()?, words.next().unwrap_or_default());
-    let commits = backend == DbBackend::MySql
-        && is_among(&COMMITS_ON_MYSQL, first)
-        && !is_among(&["temporary"], second);
+    let commits = is_among(implicit_commits, first) && !is_among(&["temporary"], second);
     if commits || is_among(&ENDS, first) {
         return Some(first);
     }
@@ -26,7 +23,7 @@ fn ending_word(sql: &str, backend: DbBackend) -> Option<&str> {
 
 impl Tx {
     async fn admit(&self, sql: &str) -> Result<tokio::sync::MutexGuard<'_, ()>, DbErr> {
-        match ending_word(sql, self.session().backend()) {
+        match ending_word(sql, self.session().dialect.traits().implicit_commits) {
             Some(word) => Err(self.refuse(Error::Misuse(format!(
                 "a `Tx` cannot run {word}, which would end the transaction"
             )))),
@@ -54,7 +51,7 @@ impl ConnectionTrait for Tx {
         let _turn = self.admit(sql).await?;
         // Only a script's first statement would check that the transaction is still open.
         let is_several = sql.trim_end().trim_end_matches(';').contains(';');
-        if is_several && self.session().dialect.is_cluster() {
+        if is_several && self.session().dialect.traits().is_cluster {
             let remedy =
                 "on Galera, send each statement by itself, and bind any text that holds a `;`";
             return Err(self.refuse(Error::Misuse(remedy.into())));

@@ -1,39 +1,33 @@
 //! What everything in one flow shares.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 
 use sea_orm::DatabaseConnection;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-use super::Retry;
+use super::{Registry, Retry};
 use crate::store::{Session, Store};
 use crate::{Error, Limits, Result};
 
 pub(crate) struct Context {
     pub store: Store,
     pub limits: Limits,
-    /// Each workflow's engine, by the workflow's type.
-    pub engines: RwLock<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
+    pub registry: Registry,
     /// The tasks that run commands. Closed by `shutdown`.
     pub tasks: TaskTracker,
     /// Connections that may wait for held rows. The rest stay free for other commands.
-    pub waiting_connections: Semaphore,
-    /// The turn to look again at a held row, when all of those are waiting.
-    pub polling: tokio::sync::Mutex<()>,
+    pub held_row_permits: Semaphore,
 }
 
 impl Context {
     pub fn new(db: DatabaseConnection, limits: Limits) -> Result<Arc<Self>> {
         let store = Store::new(db, &limits)?;
         Ok(Arc::new(Self {
-            waiting_connections: Semaphore::new(store.share().div_ceil(2)),
+            held_row_permits: Semaphore::new(store.share().div_ceil(2)),
+            registry: Registry::new(store.dialect),
             store,
             limits,
-            polling: Default::default(),
-            engines: RwLock::default(),
             tasks: TaskTracker::new(),
         }))
     }

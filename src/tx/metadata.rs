@@ -1,11 +1,32 @@
 //! Who asked for a command, and why.
 
+use std::sync::Arc;
+
+use crate::{Limits, Result, json};
+
 tokio::task_local! {
     static AMBIENT: Metadata;
 }
 
 /// Facts about a command that go into its history row, and not into its fingerprint.
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
+
+/// Metadata with its JSON, which a command shares with those that it links to.
+pub(crate) struct EncodedMetadata {
+    pub entries: Metadata,
+    pub json: String,
+}
+
+impl EncodedMetadata {
+    pub fn new(entries: Metadata, limits: &Limits) -> Result<Arc<Self>> {
+        let json = json::to_string(
+            "the bytes of a command's metadata",
+            &entries,
+            limits.payload_bytes,
+        )?;
+        Ok(Arc::new(Self { entries, json }))
+    }
+}
 
 /// Adds an entry to the metadata of every command that `work` fires, such as a request's id or user.
 pub async fn with_metadata<F: Future>(

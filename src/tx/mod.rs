@@ -5,6 +5,7 @@ mod context;
 pub(crate) mod fingerprint;
 mod metadata;
 pub(crate) mod once;
+mod registry;
 mod retry;
 
 use std::sync::{Arc, Mutex};
@@ -12,15 +13,16 @@ use std::sync::{Arc, Mutex};
 use sea_orm::DatabaseTransaction;
 
 pub(crate) use context::Context;
-pub(crate) use metadata::ambient_metadata;
 #[cfg(feature = "http")]
 pub(crate) use metadata::carry_metadata;
+pub(crate) use metadata::{EncodedMetadata, ambient_metadata};
 pub use metadata::{Metadata, with_metadata};
 pub use once::{Once, Receipt};
+pub(crate) use registry::Registry;
 pub(crate) use retry::{Retry, backoff};
 
-use crate::store::{Patience, Session};
-use crate::{Error, Result, locked};
+use crate::store::{LockWait, Session};
+use crate::{Error, OutcomeKind, Result, locked};
 
 tokio::task_local! {
     /// The innermost `Tx` whose work this task is running.
@@ -32,6 +34,16 @@ tokio::task_local! {
 /// It is a sea-orm connection, and it can [`fire`](Self::fire) commands and [`emit`](Self::emit)
 /// effects. It cannot commit. After an SQL error or a dropped call it refuses every statement and
 /// nothing commits, on every database alike; to survive an error, use [`attempt`](Self::attempt).
+///
+/// ```no_run
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
+/// # async fn example(flow: Flow) -> Result<()> {
+/// flow.transaction(async |tx| {
+///     tx.execute_unprepared("UPDATE coupons SET uses = uses - 1").await?;
+///     tx.fire::<Orders>(42, OrderEvent::Cancel).await
+/// }).await?.applied()?;
+/// # Ok(()) } fn main() {}
+/// ```
 pub struct Tx(Arc<Level>);
 
 /// One level of nested work in a transaction.
@@ -43,39 +55,67 @@ struct Level {
     nest: Nest,
     /// Held by each statement and nested call, so that joined futures cannot interleave.
     turn: tokio::sync::Mutex<()>,
-    /// A rejected token, or a nested outcome that was not final and was not accepted.
-    unspent: Mutex<Option<Error>>,
+    /// What keeps this level's work from committing, even if it returns `Ok`.
+    objections: Mutex<Vec<Objection>>,
+    /// The first compensation that this level's work has written.
+    compensated: Mutex<Option<Compensated>>,
     /// The depth of a savepoint that is done with. It is released with the next one, which saves a
     /// round trip.
     finished_savepoint: Arc<Mutex<Option<usize>>>,
 }
 
 /// What a nested level is for.
-#[derive(Default)]
 pub(crate) struct Nest {
-    pub undo: Undo,
-    /// The workflow and document whose rules are running.
+    /// Its writes are undone if it fails. Without one, whoever nests it has to see to that.
+    pub has_savepoint: bool,
+    /// It runs the application's code, and so counts towards `Limits::nesting`.
+    pub is_counted: bool,
+    /// The workflow and document whose `apply` it runs.
     pub document: Option<(&'static str, Arc<str>)>,
     /// Replaces the enclosing level's.
     pub metadata: Option<Metadata>,
 }
 
-/// How a nested level's writes are taken back when it fails.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Undo {
-    #[default]
-    Savepoint,
-    /// The level is all that the transaction holds.
-    StartOver,
-    /// The whole transaction fails, and its commands run again one by one. While none fails, this
-    /// saves a savepoint each.
-    GiveUp,
-    /// It cannot fail after a write, except in a way that breaks the enclosing work.
-    Never,
+impl Default for Nest {
+    fn default() -> Self {
+        Self {
+            has_savepoint: true,
+            is_counted: true,
+            document: None,
+            metadata: None,
+        }
+    }
+}
+
+struct Objection {
+    error: Error,
+    /// A nested command's outcome and whether it was parked, if that is what this is about.
+    outcome: Option<(OutcomeKind, bool)>,
+}
+
+/// A late or refused event for which effects have been emitted.
+#[derive(Clone, Copy)]
+pub(crate) struct Compensated {
+    pub workflow: &'static str,
+    pub event: &'static str,
+}
+
+impl Compensated {
+    /// The error for work that takes this compensation with it as it fails.
+    pub fn undone(&self, cause: Option<Error>) -> Error {
+        match cause {
+            Some(already @ Error::CompensationUndone { .. }) => already,
+            cause => Error::CompensationUndone {
+                workflow: self.workflow,
+                event: self.event,
+                cause: cause.map(Box::new),
+            },
+        }
+    }
 }
 
 /// Ends the work that a transaction ran. The outer error is onceflow's, and the inner is the work's.
-type Ending<T, E> = Result<Result<T, E>>;
+type Ended<T, E> = Result<Result<T, E>>;
 
 impl Tx {
     fn new(context: &Arc<Context>, session: Session) -> Self {
@@ -89,14 +129,29 @@ impl Tx {
                 ..Nest::default()
             },
             turn: Default::default(),
-            unspent: Mutex::default(),
+            objections: Mutex::default(),
+            compensated: Mutex::default(),
             finished_savepoint: Arc::default(),
         }))
     }
 
-    pub(crate) async fn begin(context: &Arc<Context>, patience: Patience) -> Result<Self> {
+    pub(crate) async fn begin(context: &Arc<Context>) -> Result<Self> {
+        Self::begin_waiting(context, LockWait::UpTo(context.limits.lock_wait)).await
+    }
+
+    pub(crate) async fn begin_waiting(context: &Arc<Context>, wait: LockWait) -> Result<Self> {
         refuse_inside_tx(context)?;
-        Ok(Self::new(context, context.store.begin(patience).await?))
+        Ok(Self::new(context, context.store.begin(wait).await?))
+    }
+
+    /// A `Tx` with no connection, on which no statement ever completes.
+    pub(crate) fn detached(context: &Arc<Context>) -> Self {
+        Self::new(context, context.store.detached())
+    }
+
+    /// Whether nothing has been asked of a detached `Tx`.
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.session().broken().is_none() && locked(&self.0.objections).is_empty()
     }
 
     /// Runs `work` in a transaction of its own, and again after a conflict.
@@ -106,19 +161,18 @@ impl Tx {
     ) -> Result<T, E> {
         let mut retry = Retry::new(context);
         loop {
-            match Self::run_once(context, Patience::Full, work.clone()).await {
+            match Self::run_once(context, work.clone()).await {
                 Ok(result) => return result,
                 Err(error) => retry.after(error).await?,
             }
         }
     }
 
-    pub(crate) async fn run_once<T, E>(
+    async fn run_once<T, E>(
         context: &Arc<Context>,
-        patience: Patience,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
-    ) -> Ending<T, E> {
-        let tx = Self::begin(context, patience).await?;
+    ) -> Ended<T, E> {
+        let tx = Self::begin(context).await?;
         let result = tx.scope(work(&tx)).await;
         tx.end(result).await
     }
@@ -132,7 +186,7 @@ impl Tx {
         let tx = Self::new(context, context.store.join(txn).await?);
         let result = tx.scope(work(&tx)).await;
         // The caller sees each outcome, and decides whether to commit.
-        locked(&tx.0.unspent).take_if(|error| is_outcome(error));
+        tx.overlook(|_, _| true);
         let value = tx.verdict(result)??;
         Ok((tx.0.session.give_back().await?, value))
     }
@@ -143,7 +197,7 @@ impl Tx {
     }
 
     /// Commits if the work succeeded and nothing in it went wrong, and rolls back otherwise.
-    pub(crate) async fn end<T, E>(&self, result: Result<T, E>) -> Ending<T, E> {
+    pub(crate) async fn end<T, E>(&self, result: Result<T, E>) -> Ended<T, E> {
         let verdict = self.verdict(result);
         match verdict {
             Ok(Ok(_)) => self.0.session.commit(&self.0.context.store).await?,
@@ -153,12 +207,23 @@ impl Tx {
     }
 
     /// The session's own record outranks the work, which may have wrapped or swallowed an error.
-    fn verdict<T, E>(&self, result: Result<T, E>) -> Ending<T, E> {
-        match (result, self.0.session.broken()) {
-            (_, Some(error)) if error.restarts() => Err(error),
+    fn verdict<T, E>(&self, result: Result<T, E>) -> Ended<T, E> {
+        let objection = || {
+            locked(&self.0.objections)
+                .first()
+                .map(|first| first.error.clone())
+        };
+        let ended = match (result, self.0.session.broken()) {
+            (_, Some(error)) if error.restarts() => return Err(error),
             (Err(error), _) => Ok(Err(error)),
             (Ok(_), Some(error)) => Err(error),
-            (Ok(value), None) => locked(&self.0.unspent).take().map_or(Ok(Ok(value)), Err),
+            (Ok(value), None) => objection().map_or(Ok(Ok(value)), Err),
+        };
+        // Nobody would guess from the work's own error that a refund has gone with it.
+        match (ended, *locked(&self.0.compensated)) {
+            (Ok(Err(_)), Some(compensated)) => Err(compensated.undone(self.0.session.broken())),
+            (Err(cause), Some(compensated)) => Err(compensated.undone(Some(cause))),
+            (ended, _) => ended,
         }
     }
 
@@ -175,14 +240,14 @@ impl Tx {
         &self,
         nest: Nest,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
-    ) -> Ending<T, E> {
+    ) -> Ended<T, E> {
         let _turn = self.turn().await?;
-        let (session, undo) = (self.session(), nest.undo);
+        let (session, has_savepoint) = (self.session(), nest.has_savepoint);
         let inner = self.child(nest)?;
         let depth = inner.0.depth;
         let fuse = session.fuse();
         let ending = async {
-            if undo == Undo::Savepoint {
+            if has_savepoint {
                 let finished = locked(&self.0.finished_savepoint).take();
                 let release = finished.map(|depth| format!("RELEASE SAVEPOINT onceflow_{depth}; "));
                 session
@@ -193,25 +258,16 @@ impl Tx {
                     .await?;
             }
             let ending = inner.verdict(inner.scope(work(&inner)).await);
-            let finished = || locked(&self.0.finished_savepoint);
-            match (&ending, undo) {
-                (Ok(Ok(_)), _) | (_, Undo::Never) => {}
-                (_, Undo::Savepoint) => {
-                    session
-                        .undo(&format!("ROLLBACK TO SAVEPOINT onceflow_{depth}"))
-                        .await?
-                }
-                (_, Undo::GiveUp) => {
-                    let shared = Error::Conflict("a command that shared it was undone".into());
-                    return Err(session.break_with(shared));
-                }
-                (_, Undo::StartOver) => {
-                    *finished() = None;
-                    self.0.context.store.start_over(session).await?;
-                }
+            if matches!(ending, Ok(Ok(_))) {
+                locked(&inner.0.compensated)
+                    .inspect(|compensated| self.note_compensation(*compensated));
+            } else if has_savepoint {
+                session
+                    .undo(&format!("ROLLBACK TO SAVEPOINT onceflow_{depth}"))
+                    .await?;
             }
-            if undo == Undo::Savepoint {
-                *finished() = Some(depth);
+            if has_savepoint {
+                *locked(&self.0.finished_savepoint) = Some(depth);
             }
             ending
         };
@@ -222,22 +278,16 @@ impl Tx {
 
     fn child(&self, nest: Nest) -> Result<Self> {
         let depth = self.0.depth + 1;
+        let counted = self
+            .levels()
+            .filter(|level| level.depth > 0 && level.nest.is_counted)
+            .count();
         Error::check_limit(
             "the depth of nested commands",
-            depth,
+            counted + usize::from(nest.is_counted),
             0,
             self.0.context.limits.nesting,
         )?;
-        if let Some((workflow, document)) = &nest.document
-            && self
-                .levels()
-                .any(|level| level.nest.document == nest.document)
-        {
-            return Err(Error::Misuse(format!(
-                "the rules of `{workflow}` `{document}` led to another command for that same document; \
-                 decide it in one transition, or emit an effect that sends the second"
-            )));
-        }
         Ok(Self(Arc::new(Level {
             context: self.0.context.clone(),
             session: self.0.session.clone(),
@@ -245,7 +295,8 @@ impl Tx {
             depth,
             nest,
             turn: Default::default(),
-            unspent: Mutex::default(),
+            objections: Mutex::default(),
+            compensated: Mutex::default(),
             finished_savepoint: self.0.finished_savepoint.clone(),
         })))
     }
@@ -291,12 +342,61 @@ impl Tx {
             .unwrap_or_default()
     }
 
+    /// The workflow and document of each `apply` that this is inside, outermost first.
+    pub(crate) fn documents_being_applied(&self) -> Vec<(&'static str, Arc<str>)> {
+        let mut documents: Vec<_> = self
+            .levels()
+            .filter_map(|level| level.nest.document.clone())
+            .collect();
+        documents.reverse();
+        documents
+    }
+
     /// Keeps this level's work from committing.
-    pub(crate) fn note_unspent(&self, error: Error) {
-        let mut unspent = locked(&self.0.unspent);
-        // `within` overlooks an outcome, so that must not hide a rejected token.
-        unspent.take_if(|earlier| is_outcome(earlier) && !is_outcome(&error));
-        unspent.get_or_insert(error);
+    pub(crate) fn object(&self, error: Error) {
+        self.add_objection(Objection {
+            error,
+            outcome: None,
+        });
+    }
+
+    /// As `object`, because of a nested command's outcome. That can be overlooked.
+    pub(crate) fn object_to_outcome(
+        &self,
+        workflow: &'static str,
+        outcome: OutcomeKind,
+        is_parked: bool,
+    ) {
+        let error = Error::Unspent { workflow, outcome };
+        self.add_objection(Objection {
+            error,
+            outcome: Some((outcome, is_parked)),
+        });
+    }
+
+    fn add_objection(&self, objection: Objection) {
+        let mut objections = locked(&self.0.objections);
+        if !objections
+            .iter()
+            .any(|known| known.outcome == objection.outcome)
+        {
+            objections.push(objection);
+        }
+    }
+
+    /// Lets the work commit despite those nested outcomes, each given with whether it was parked,
+    /// that its caller is told of.
+    pub(crate) fn overlook(&self, is_told: impl Fn(OutcomeKind, bool) -> bool) {
+        let is_told = |objection: &Objection| {
+            objection
+                .outcome
+                .is_some_and(|(kind, is_parked)| is_told(kind, is_parked))
+        };
+        locked(&self.0.objections).retain(|objection| !is_told(objection));
+    }
+
+    pub(crate) fn note_compensation(&self, compensated: Compensated) {
+        locked(&self.0.compensated).get_or_insert(compensated);
     }
 }
 
@@ -313,10 +413,6 @@ impl std::fmt::Debug for Tx {
             .field("depth", &self.0.depth)
             .finish_non_exhaustive()
     }
-}
-
-fn is_outcome(error: &Error) -> bool {
-    matches!(error, Error::Unspent { .. })
 }
 
 /// A call on the pool could wait for a lock or a connection that its own task holds.

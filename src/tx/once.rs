@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Context, Nest, Retry, Tx, fingerprint};
-use crate::store::receipts::{self, Claim, Fingerprint, Stored};
-use crate::store::{Patience, clock};
-use crate::{Error, Key, Result, Time};
+use crate::store::clock;
+use crate::store::receipts::{self, Claim, FORMAT_2, Fingerprint, Stored};
+use crate::{Error, Key, Result, Time, json};
 
 /// The result of work that runs once for its key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub(crate) fn decode_result<T: DeserializeOwned>(receipt: &Stored) -> Result<T> 
             "this key belongs to the enclosing work; give nested work its own".into(),
         ));
     }
-    fingerprint::from_json("the result stored for this key", &receipt.result)
+    json::from_str("the result stored for this key", &receipt.result)
 }
 
 /// A checked key, and the fingerprint of the request that it came with.
@@ -56,20 +56,77 @@ pub(crate) fn decode_result<T: DeserializeOwned>(receipt: &Stored) -> Result<T> 
 pub(crate) struct Keyed {
     pub key: Key,
     pub fingerprint: Fingerprint,
+    also_matches: AlsoMatches,
+}
+
+#[derive(Clone, Copy)]
+enum AlsoMatches {
+    Nothing,
+    /// A receipt in format 1, which gave this request another fingerprint.
+    Format1(Fingerprint),
+    /// Whatever request spent the key.
+    #[cfg(feature = "http")]
+    Everything,
 }
 
 impl Keyed {
-    pub fn new<P: AsRef<[u8]>>(key: Key, content: impl IntoIterator<Item = P>) -> Result<Self> {
-        key.check()?;
-        Ok(Self {
+    /// For a key that is known to be within the limits.
+    pub fn of(key: Key, fingerprint: Fingerprint) -> Self {
+        Self {
             key,
-            fingerprint: fingerprint::of(content),
+            fingerprint,
+            also_matches: AlsoMatches::Nothing,
+        }
+    }
+
+    /// For a request whose key alone says what it is.
+    #[cfg(feature = "http")]
+    pub fn any_content(key: Key) -> Self {
+        Self {
+            also_matches: AlsoMatches::Everything,
+            ..Self::of(key, fingerprint::of(["any content"]))
+        }
+    }
+
+    pub fn checked(
+        key: Key,
+        fingerprint: Fingerprint,
+        format_1: Option<Fingerprint>,
+    ) -> Result<Self> {
+        key.check()?;
+        let also_matches = format_1.map_or(AlsoMatches::Nothing, AlsoMatches::Format1);
+        Ok(Self {
+            also_matches,
+            ..Self::of(key, fingerprint)
         })
     }
 
     pub fn for_request(key: Key, request: &(impl Serialize + ?Sized)) -> Result<Self> {
-        let request = fingerprint::canonical(&fingerprint::to_value("the request", request)?);
-        Self::new(key, ["once", &request])
+        let json::Canonical {
+            compared, format_1, ..
+        } = json::canonical("the request", request)?;
+        let of = |request: &str| fingerprint::of(["once", request]);
+        Self::checked(
+            key,
+            of(&compared),
+            (format_1 != compared).then(|| of(&format_1)),
+        )
+    }
+
+    /// Fails unless the receipt is for the same request.
+    pub fn matches(&self, receipt: &Stored) -> Result<()> {
+        let is_same = receipt.fingerprint == self.fingerprint
+            || match self.also_matches {
+                AlsoMatches::Nothing => false,
+                AlsoMatches::Format1(old) => receipt.body != FORMAT_2 && receipt.fingerprint == old,
+                #[cfg(feature = "http")]
+                AlsoMatches::Everything => true,
+            };
+        if is_same {
+            Ok(())
+        } else {
+            Err(Error::KeyReused)
+        }
     }
 
     /// Takes the key for `tx`, or gives its receipt. Fails with `InFlight` if another holds it.
@@ -78,7 +135,7 @@ impl Keyed {
             Claim::Won => Ok(None),
             Claim::Held => Err(Error::InFlight),
             Claim::Spent(receipt) => {
-                fingerprint::matching(&receipt, &self.fingerprint)?;
+                self.matches(&receipt)?;
                 Ok(Some(receipt))
             }
         }
@@ -98,12 +155,14 @@ impl Keyed {
             });
         }
         let value = work(tx).await?;
-        let result = fingerprint::to_json(
+        let result = json::to_string(
             "the bytes of a stored result",
             &value,
             tx.context().limits.payload_bytes,
         )?;
-        receipts::complete(tx.session(), &self.key, result, Vec::new()).await?;
+        // A result that cannot be read back would fail every replay, so it must not commit.
+        json::from_str::<T>("the result of this work", &result)?;
+        receipts::complete(tx.session(), &self.key, result, FORMAT_2.to_vec()).await?;
         Ok(Once {
             value,
             is_replay: false,
@@ -131,7 +190,7 @@ impl Keyed {
         context: &Arc<Context>,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
     ) -> Result<Result<Once<T>, E>> {
-        let tx = Tx::begin(context, Patience::Full).await?;
+        let tx = Tx::begin(context).await?;
         let receipt = self.claim(&tx, false).await?;
         let result = tx.scope(self.settle(&tx, receipt, work)).await;
         tx.end(result).await
@@ -145,10 +204,6 @@ impl Keyed {
         let mut retry = Retry::new(tx.context());
         let receipt = loop {
             match self.claim(tx, true).await {
-                // Polling is invisible to the deadlock detector, so a batch gives way instead.
-                Err(Error::InFlight) if tx.session().patience != Patience::Full => {
-                    return Err(tx.session().break_with(crate::store::lost_race()).into());
-                }
                 Err(Error::InFlight) => retry.pause(Error::InFlight).await?,
                 claimed => break claimed?,
             }

@@ -20,17 +20,19 @@ pub(crate) fn backoff(first: Duration, longest: Duration) -> ExponentialBackoff 
 
 /// The tries of one call, which together last up to `Limits::lock_wait`.
 pub(crate) struct Retry {
-    started: Instant,
-    limit: Duration,
+    deadline: Instant,
     disconnects: usize,
     delays: Option<ExponentialBackoff>,
 }
 
 impl Retry {
     pub fn new(context: &Context) -> Self {
+        Self::until(Instant::now() + context.limits.bounded_lock_wait())
+    }
+
+    pub fn until(deadline: Instant) -> Self {
         Self {
-            started: Instant::now(),
-            limit: context.limits.lock_wait,
+            deadline,
             disconnects: 0,
             delays: None,
         }
@@ -56,8 +58,6 @@ impl Retry {
         let delays = self
             .delays
             .get_or_insert_with(|| backoff(Duration::from_millis(1), Duration::from_millis(64)));
-        delays
-            .next()
-            .filter(|_| self.started.elapsed() < self.limit)
+        delays.next().filter(|_| Instant::now() < self.deadline)
     }
 }

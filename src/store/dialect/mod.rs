@@ -1,28 +1,46 @@
 //! What differs between the databases. The defaults here are the forms that most of them share.
 
+mod galera;
 mod mysql;
+mod portable;
 mod postgres;
+#[cfg(feature = "testing")]
+pub(crate) mod scratch;
 mod sqlite;
+mod traits;
 
 use std::time::Duration;
 
-use sea_orm::{DbBackend, Value};
+use sea_orm::{ConnectOptions, DbBackend, Value};
+use sqlx::error::DatabaseError;
 
 pub(super) use mysql::identify;
+pub(crate) use traits::Traits;
 
-use super::sets::{Keys, Update};
-use super::{Sql, sql};
+use super::connection::failure::Failure;
+use super::sets::{Insert, Keys, Update};
+use super::{Row, Sql, sql};
+use crate::Result;
 
-/// How a transaction treats locks that others hold.
+/// How long a transaction waits for a lock that another holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    /// Works on sets for many callers: skips held rows, and gives up on other locks at once.
-    None,
-    /// Works for one caller while others may be queued: skips held rows, and waits a moment.
-    Brief,
-    /// Waits, up to `Limits::lock_wait`.
-    Full,
+pub(crate) enum LockWait {
+    /// It works for many callers, and gives up at once.
+    Never,
+    /// It works for many callers, and waits about as long as another such transaction takes.
+    Briefly,
+    /// It works for one caller.
+    UpTo(Duration),
 }
+
+impl LockWait {
+    pub fn is_long(self) -> bool {
+        matches!(self, Self::UpTo(_))
+    }
+}
+
+/// The length of [`LockWait::Briefly`].
+const BRIEF_WAIT: Duration = Duration::from_millis(50);
 
 /// A lock on the rows that a SELECT finds.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,49 +50,138 @@ pub(crate) enum Lock {
     SkipHeld,
 }
 
+/// One of the application's tables, as the catalog is asked about it.
+#[derive(Clone, Copy)]
+pub(crate) struct TableName<'a> {
+    pub schema: Option<&'a str>,
+    pub name: &'a str,
+    /// Both, quoted for a FROM clause.
+    pub quoted: &'a str,
+}
+
+/// What the database does when a row of a table is written.
+#[derive(Default)]
+pub(crate) struct Shape {
+    /// It computes a column, or puts a check off until COMMIT. Only a later transaction knows what
+    /// became of a written row.
+    pub settles_later: bool,
+    /// The columns whose values it checks.
+    pub checked: Vec<&'static str>,
+}
+
+/// Statements that take one round trip together.
+pub(crate) struct Bundle {
+    pub sql: Sql,
+    /// For each statement, whether it is a query.
+    pub queries: Vec<bool>,
+    pub counts: Counts,
+}
+
+/// Where the reply to a bundle says how many rows each statement wrote or found.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Counts {
+    /// Each statement reports for itself.
+    FromEach,
+    /// The reply is one row, with a column for each statement.
+    InRow,
+    /// Only the last statement is counted.
+    OfLast,
+}
+
+impl From<Sql> for Bundle {
+    fn from(sql: Sql) -> Self {
+        let (queries, counts) = (vec![sql.is_query], Counts::FromEach);
+        Self {
+            sql,
+            queries,
+            counts,
+        }
+    }
+}
+
+/// How the wait of one locking SELECT is limited.
+pub(crate) enum WaitLimit {
+    /// The SELECT, rewritten to carry its limit.
+    InStatement(String),
+    /// A query that gives the transaction's limit and sets it to its one parameter.
+    BySetting(&'static str),
+}
+
 pub(crate) fn dialect(backend: DbBackend) -> &'static dyn Dialect {
     match backend {
         DbBackend::Postgres => &postgres::Postgres,
-        DbBackend::MySql => &mysql::MySql::Oracle,
+        DbBackend::MySql => &mysql::MYSQL,
         _ => &sqlite::Sqlite,
+    }
+}
+
+/// For planning commands that no database will see.
+#[cfg(any(test, feature = "testing"))]
+pub(crate) fn offline_dialect() -> &'static dyn Dialect {
+    &sqlite::Sqlite
+}
+
+/// Sorts an error by its database's own codes.
+pub(super) fn classify(error: &dyn DatabaseError) -> Failure {
+    let known = mysql::classify(error).or_else(|| sqlite::classify(error));
+    known.unwrap_or_else(|| postgres::classify(error))
+}
+
+/// Whether an error from COMMIT proves that nothing was committed.
+pub(super) fn refuses_commit(error: &dyn DatabaseError) -> bool {
+    error.kind() != sqlx::error::ErrorKind::Other || postgres::refuses_commit(error)
+}
+
+/// Adds each driver's own settings to those of a pool that onceflow opens.
+pub(super) fn configure(url: &str, options: &mut ConnectOptions) {
+    const STATEMENT_CACHE: usize = 256;
+    #[cfg(feature = "postgres")]
+    options.map_sqlx_postgres_opts(|options| options.statement_cache_capacity(STATEMENT_CACHE));
+    #[cfg(feature = "mysql")]
+    options.map_sqlx_mysql_opts(|options| options.statement_cache_capacity(STATEMENT_CACHE));
+    if url.starts_with("sqlite:") {
+        #[cfg(feature = "sqlite")]
+        sqlite::configure(url, options, STATEMENT_CACHE);
     }
 }
 
 pub(crate) trait Dialect: Sync {
     fn backend(&self) -> DbBackend;
 
-    /// The store's clock, in microseconds since 1970.
+    fn traits(&self) -> &Traits;
+
+    /// The store's clock as the statement began, in microseconds since 1970.
     fn now(&self) -> &'static str;
 
+    /// The clock as a SELECT reaches a row, which is after any wait for the row's lock.
+    fn now_at_row(&self) -> &'static str {
+        self.now()
+    }
+
     /// Begins a READ COMMITTED write transaction.
-    fn begin(&self, patience: Patience, lock_wait: Duration) -> String;
+    fn begin(&self, wait: LockWait) -> String;
 
-    /// Commits, and begins a transaction like the last in the same round trip, if that holds no lock.
-    fn commit_and_begin(&self, patience: Patience, lock_wait: Duration) -> Option<String>;
+    /// Commits, and begins a new transaction in the same round trip, if that holds no lock.
+    fn commit_and_begin(&self, wait: LockWait) -> Option<String>;
 
-    /// Goes before each write, where patience cannot be set for the transaction. That for
-    /// `Patience::Full` goes before every other statement, COMMIT included.
-    fn prefix(&self, _patience: Patience) -> &'static str {
-        ""
-    }
-
-    /// Whether a wait for a lock can be cut short as `Patience::Brief` asks.
-    fn can_wait_briefly(&self) -> bool {
-        true
-    }
-
-    /// Whether other nodes take writes. They know nothing of this one's row locks, and two
-    /// transactions conflict only if both change one row.
-    fn is_cluster(&self) -> bool {
-        false
-    }
-
-    /// Waits until this node has what the others have committed. `begin` does that by itself.
-    fn catch_up(&self) -> Option<&'static str> {
-        None
+    /// Goes before every statement, where a wait cannot be set for the whole transaction. With
+    /// `None` the wait is the server's.
+    fn prefix(&self, _wait: Option<LockWait>) -> String {
+        String::new()
     }
 
     fn lock(&self, lock: Lock) -> &'static str;
+
+    /// For `rows::lock`, which has a limit of its own.
+    fn limit_wait(&self, select: &str, _wait: Duration) -> WaitLimit {
+        WaitLimit::InStatement(select.to_owned())
+    }
+
+    /// Ends an `INSERT … SELECT` so that it inserts nothing while another transaction that did the
+    /// same with this number is open.
+    fn unless_held(&self, _number: i64) -> Sql {
+        sql!(" WHERE true")
+    }
 
     /// Text from outside, for a column that keeps and compares every byte.
     fn exact(&self, text: &str) -> Value {
@@ -87,6 +194,10 @@ pub(crate) trait Dialect: Sync {
 
     fn as_int(&self, expression: &str) -> String {
         format!("CAST({expression} AS BIGINT)")
+    }
+
+    fn concat(&self, first: &str, second: &str) -> String {
+        format!("{first} || {second}")
     }
 
     /// One of onceflow's tables, to be read through `index` (`PRIMARY` for its primary key).
@@ -114,7 +225,7 @@ pub(crate) trait Dialect: Sync {
 
     /// `SELECT list FROM table WHERE keys`, and then `rest`.
     fn select(&self, list: &str, table: &str, keys: Keys, rest: Sql) -> Sql {
-        select_matching(self, list, table, &keys, rest)
+        portable::select(self, list, table, &keys, rest)
     }
 
     /// Deletes from one of onceflow's tables by a prefix of its primary key, and `rest`.
@@ -129,137 +240,49 @@ pub(crate) trait Dialect: Sync {
         format!("DELETE FROM {table}")
     }
 
-    /// Deletes the oldest `limit` rows from before `micros`. `key` lists the primary key.
-    fn delete_oldest(&self, table: &str, key: &str, micros: i64, limit: i64) -> Sql {
-        let oldest =
-            format!("SELECT {key} FROM {table} WHERE at_micros < ? ORDER BY at_micros LIMIT ?");
-        sql!(
-            format!("DELETE FROM {table} WHERE ({key}) IN ({oldest})"),
-            micros,
-            limit
-        )
+    /// Deletes the `limit` rows with the lowest `time` before `micros`. `key` lists the primary key,
+    /// and `indexed` is the condition of a partial index on `time`.
+    fn delete_oldest(
+        &self,
+        [table, key, time, indexed]: [&str; 4],
+        micros: i64,
+        limit: i64,
+    ) -> Sql {
+        let oldest = format!(
+            "SELECT {key} FROM {table} WHERE {indexed} AND {time} < ? ORDER BY {time} LIMIT ?"
+        );
+        // The outer condition spares a row whose time is moved on while this waits for it.
+        let delete = format!("DELETE FROM {table} WHERE {time} < ? AND ({key}) IN ({oldest})");
+        sql!(delete, micros, micros, limit)
     }
 
-    /// Inserts rows in order, in as few statements as the database takes. No value is NULL.
-    fn insert(&self, table: &str, columns: &[&str], values: Vec<Value>) -> Vec<Sql> {
-        insert_values(table, columns, values)
+    /// Inserts rows in order, in as few statements as the database takes.
+    fn insert(&self, insert: Insert) -> Vec<Sql> {
+        portable::insert(insert)
     }
 
-    /// Whether rows that write different values of this type can share an UPDATE.
-    fn updates_in_sets(&self, _value: &Value) -> bool {
+    /// Whether rows that write different values of this type can share a statement.
+    fn writes_in_sets(&self, _value: &Value) -> bool {
         true
     }
 
     fn update(&self, update: Update) -> Sql {
-        update_by_cases(self, &update)
+        portable::update(self, &update)
     }
 
-    /// Joins writes to different rows into fewer statements. The last one's row count is what is left
-    /// after `Sql::known_rows`.
-    fn merge(&self, writes: Vec<Sql>) -> Vec<Sql> {
-        writes
-    }
-}
+    /// Joins statements so that they take fewer round trips. They may come to run at once, except
+    /// where one is marked to follow those before it.
+    fn bundle(&self, statements: Vec<Sql>) -> Vec<Bundle>;
 
-/// Joins writes with semicolons. The row count is then the sum of theirs, so only plain inserts,
-/// whose counts are known, can come before the last.
-fn merge_in_sequence(writes: Vec<Sql>, opening: &str, closing: &str) -> Vec<Sql> {
-    // Small enough that few texts reach the statement cache.
-    const MAX_VALUES: usize = 64;
+    /// A query that finds a row if writing to the table may run the application's SQL: through a
+    /// trigger, a rule or a view.
+    fn triggers(&self, table: TableName) -> Sql;
 
-    let leading = &writes[..writes.len().saturating_sub(1)];
-    let counted: Option<u64> = leading.iter().map(|write| write.known_rows).sum();
-    let is_small = writes.iter().map(Sql::value_count).sum::<usize>() <= MAX_VALUES;
-    let Some(counted) = counted.filter(|&rows| is_small && rows > 0) else {
-        return writes;
-    };
-    let mut sql = sql!(opening);
-    sql.contended = writes.iter().any(|write| write.contended);
-    sql.known_rows = Some(counted);
-    sql.list("; ", writes, |sql, write| _ = sql.append(write))
-        .push(closing);
-    vec![sql]
-}
+    /// A query that finds a row if no policy or view can hide rows of the table from this session.
+    fn shows_every_row(&self, table: TableName) -> Sql;
 
-fn select_matching(
-    dialect: &(impl Dialect + ?Sized),
-    list: &str,
-    table: &str,
-    keys: &Keys,
-    rest: Sql,
-) -> Sql {
-    let mut sql = Sql::default();
-    sql.push("SELECT ").push(list).push(" FROM ").push(table);
-    dialect.matching(sql.push(" WHERE "), keys);
-    sql.append(rest);
-    sql
-}
+    /// The query whose rows `shape` reads.
+    fn describe(&self, table: TableName) -> Sql;
 
-fn insert_into(table: &str, columns: &[&str]) -> Sql {
-    let mut sql = Sql::default();
-    sql.push("INSERT INTO ").push(table).push(" (");
-    sql.list(", ", columns, |sql, column| _ = sql.push(column))
-        .push(") ");
-    sql
-}
-
-fn insert_values(table: &str, columns: &[&str], values: Vec<Value>) -> Vec<Sql> {
-    // Well below MySQL's 16 MiB packet.
-    const MAX_BYTES: usize = 4 << 20;
-
-    let mut statements = Vec::new();
-    let mut values = values.into_iter();
-    while values.len() > 0 {
-        let (mut sql, mut bytes, mut separator) = (insert_into(table, columns), 0, "VALUES (");
-        // Preparing a long text costs as much as running it, so texts come in few sizes.
-        let rows = match values.len() / columns.len() {
-            few @ ..16 => few,
-            many => many.min(128) / 16 * 16,
-        };
-        while sql.value_count() < rows * columns.len() && bytes < MAX_BYTES {
-            let row = values.by_ref().take(columns.len());
-            sql.push(separator).list(", ", row, |sql, value| {
-                if let Value::String(Some(text)) = &value {
-                    bytes += text.len();
-                }
-                sql.bind(value);
-            });
-            sql.push(")");
-            separator = ", (";
-            *sql.known_rows.get_or_insert(0) += 1;
-        }
-        statements.push(sql);
-    }
-    statements
-}
-
-/// A column's value is the first row's, with a CASE for the rows that differ.
-fn update_by_cases(dialect: &(impl Dialect + ?Sized), update: &Update) -> Sql {
-    let value = |sql: &mut Sql, column: usize| {
-        let values = &update.columns[column].2;
-        let (mut rows, first) = (update.keys.rows().zip(values).skip(1), &values[0]);
-        let mut cases = 0;
-        while let Some((key, value)) = rows.find(|(_, value)| *value != first) {
-            update.keys.write_equal(
-                sql.push(if cases == 0 { "CASE WHEN " } else { " WHEN " }),
-                key,
-            );
-            sql.push(" THEN ").bind(value.clone());
-            cases += 1;
-        }
-        sql.one_off |= cases > 1;
-        match cases {
-            0 => sql.bind(first.clone()),
-            _ => sql.push(" ELSE ").bind(first.clone()).push(" END"),
-        };
-    };
-    let mut sql = Sql::default();
-    update.write_columns(
-        sql.push("UPDATE ").push(update.table).push(" SET "),
-        false,
-        value,
-    );
-    dialect.matching(sql.push(" WHERE "), &update.keys);
-    update.write_columns(sql.push(" AND "), true, value);
-    sql
+    fn shape(&self, description: Vec<Row>, columns: &[&'static str]) -> Result<Shape>;
 }

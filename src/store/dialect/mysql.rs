@@ -2,40 +2,67 @@
 
 use std::time::Duration;
 
-use sea_orm::{DbBackend, QueryResult, Statement};
+use sea_orm::{DbBackend, QueryResult, Value};
+use sqlx::error::DatabaseError;
 
-use super::{Dialect, Keys, Lock, Patience, Sql, sql};
-use crate::store::link::Link;
+use super::portable::{self, MAX_STATEMENT_BYTES};
+use super::{BRIEF_WAIT, Bundle, Dialect, Failure, Keys, Lock, LockWait, Shape, TableName};
+use super::{Traits, WaitLimit, galera};
+use crate::store::{Row, Sql, sql, value_text};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum MySql {
-    /// MySQL itself cannot wait less than a second for a lock, nor prepare several statements as one.
-    Oracle,
-    MariaDb,
-    /// MariaDB in a cluster, where a write from another node aborts any transaction in its way.
-    Galera,
+pub(super) struct MySql {
+    pub traits: Traits,
+    pub start: &'static str,
+    pub can_begin_ahead: bool,
+    /// MariaDB has `SET STATEMENT`, and shows a table's triggers to whoever may write to it.
+    pub is_mariadb: bool,
+    /// A setting that goes with every statement.
+    pub check: Option<&'static str>,
 }
 
-/// Asks a server that speaks MySQL which one it is. Any other keeps its `assumed` dialect.
-pub(in crate::store) async fn identify(
-    assumed: &'static dyn Dialect,
-    link: &mut Link,
-) -> Result<&'static dyn Dialect> {
-    const TRAITS: &str = "SHOW VARIABLES WHERE (Variable_name = 'wsrep_on' AND Value = 'ON') \
-                          OR (Variable_name = 'version' AND Value LIKE '%MariaDB%')";
-    if assumed.backend() != DbBackend::MySql {
-        return Ok(assumed);
-    }
-    let traits = link.fetch(Statement::from_string(DbBackend::MySql, TRAITS));
-    let traits = traits.await?;
+pub(super) const MYSQL: MySql = MySql {
+    traits: Traits {
+        which_server: Some(
+            "SHOW VARIABLES WHERE (Variable_name = 'wsrep_on' AND Value = 'ON') \
+             OR (Variable_name = 'version' AND Value LIKE '%MariaDB%')",
+        ),
+        reads_names_as_bytes: true,
+        has_unsigned_integers: true,
+        matches_text_loosely: true,
+        // It depends on an option of the pool's.
+        counts_unchanged_rows: false,
+        returns_inserted_rows: false,
+        has_on_conflict: false,
+        implicit_commits: &["alter", "create", "drop", "lock", "rename", "truncate"],
+        share_lock: " LOCK IN SHARE MODE",
+        locks_to_read_latest: true,
+        ..Traits::USUAL
+    },
+    start: "START TRANSACTION",
+    can_begin_ahead: true,
+    is_mariadb: false,
+    check: None,
+};
+
+pub(super) const MARIADB: MySql = MySql {
+    traits: Traits {
+        returns_inserted_rows: true,
+        ..MYSQL.traits
+    },
+    is_mariadb: true,
+    ..MYSQL
+};
+
+/// Reads the answer to `Traits::which_server`.
+pub(in crate::store) fn identify(answer: &[QueryResult]) -> Result<&'static dyn Dialect> {
     let name = |row: &QueryResult| row.try_get_by_index::<String>(0);
-    let traits = traits.iter().map(name).collect::<Result<Vec<_>, _>>()?;
-    let has = |name: &str| traits.iter().any(|found| found == name);
+    let found = answer.iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    let has = |name: &str| found.iter().any(|found| found == name);
     match (has("version"), has("wsrep_on")) {
-        (false, false) => Ok(&MySql::Oracle),
-        (true, false) => Ok(&MySql::MariaDb),
-        (true, true) => Ok(&MySql::Galera),
+        (false, false) => Ok(&MYSQL),
+        (true, false) => Ok(&MARIADB),
+        (true, true) => Ok(&galera::GALERA),
         (false, true) => Err(Error::Misuse(
             "Galera can abort a transaction silently, which onceflow can detect only on \
              MariaDB; use MariaDB's Galera Cluster"
@@ -44,18 +71,21 @@ pub(in crate::store) async fn identify(
     }
 }
 
-/// A prefix that fails its statement outside a transaction, by giving a setting a bad value.
-///
-/// Galera can abort a transaction and tell nobody. Its later statements would each commit by
-/// themselves, and COMMIT would succeed.
-macro_rules! if_not_aborted {
-    ($($setting:literal)?) => {
-        concat!(
-            "SET STATEMENT ",
-            $($setting, ", ",)?
-            "wsrep_dirty_reads = IF(@@in_transaction, 0, 2) FOR "
-        )
-    };
+/// `None` for another database's error.
+pub(super) fn classify(_error: &dyn DatabaseError) -> Option<Failure> {
+    #[cfg(feature = "mysql")]
+    if let Some(error) = _error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
+        return Some(match error.number() {
+            1205 | 1969 | 3024 | 3572 => Failure::LockWait,
+            // 1317 is how Galera and `KILL QUERY` interrupt a statement.
+            1020 | 1213 | 1317 => Failure::Conflict,
+            _ if galera::was_aborted(error) => Failure::Conflict,
+            1047 | 1053 | 1927 | 4031 => Failure::Disconnected,
+            1146 => Failure::MissingTable,
+            _ => Failure::Refused,
+        });
+    }
+    None
 }
 
 impl Dialect for MySql {
@@ -63,45 +93,50 @@ impl Dialect for MySql {
         DbBackend::MySql
     }
 
+    fn traits(&self) -> &Traits {
+        &self.traits
+    }
+
     fn now(&self) -> &'static str {
         "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
     }
 
-    fn begin(&self, _: Patience, _: Duration) -> String {
-        let caught_up = match self {
-            Self::Galera => "SET STATEMENT wsrep_sync_wait = 1 FOR ",
-            _ => "",
-        };
-        format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {caught_up}START TRANSACTION")
+    /// SYSDATE is in the session's time zone, so only its distance from NOW is used.
+    fn now_at_row(&self) -> &'static str {
+        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) \
+         + MOD(TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) + 3600000000, 1800000000)"
     }
 
-    /// A Galera transaction has to begin after its command arrives, to see what other nodes have done.
-    fn commit_and_begin(&self, _: Patience, _: Duration) -> Option<String> {
-        (*self != Self::Galera).then(|| "COMMIT AND CHAIN".into())
+    fn begin(&self, _: LockWait) -> String {
+        format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {}",
+            self.start
+        )
     }
 
-    fn prefix(&self, patience: Patience) -> &'static str {
-        match (self, patience) {
-            (Self::Oracle, _) | (Self::MariaDb, Patience::Full) => "",
-            (Self::MariaDb, Patience::None) => "SET STATEMENT innodb_lock_wait_timeout = 0 FOR ",
-            (Self::MariaDb, Patience::Brief) => "SET STATEMENT max_statement_time = 0.04 FOR ",
-            (Self::Galera, Patience::None) => if_not_aborted!("innodb_lock_wait_timeout = 0"),
-            (Self::Galera, Patience::Brief) => if_not_aborted!("max_statement_time = 0.04"),
-            (Self::Galera, Patience::Full) => if_not_aborted!(),
+    /// The chain carries only the isolation level and access mode, which no statement inside a
+    /// transaction can change.
+    fn commit_and_begin(&self, _: LockWait) -> Option<String> {
+        self.can_begin_ahead.then(|| "COMMIT AND CHAIN".into())
+    }
+
+    /// A lock wait is counted in whole seconds. What is left of a longer one is spent in retries.
+    fn prefix(&self, wait: Option<LockWait>) -> String {
+        let limit = wait.filter(|_| self.is_mariadb).map(|wait| match wait {
+            LockWait::Never => "innodb_lock_wait_timeout = 0".into(),
+            LockWait::Briefly => format!("max_statement_time = {}", BRIEF_WAIT.as_secs_f64()),
+            LockWait::UpTo(most) => {
+                format!(
+                    "innodb_lock_wait_timeout = {}",
+                    most.as_secs().min(100_000_000)
+                )
+            }
+        });
+        match (limit.as_deref(), self.check) {
+            (Some(limit), Some(check)) => format!("SET STATEMENT {limit}, {check} FOR "),
+            (Some(only), None) | (None, Some(only)) => format!("SET STATEMENT {only} FOR "),
+            (None, None) => String::new(),
         }
-    }
-
-    fn can_wait_briefly(&self) -> bool {
-        *self != Self::Oracle
-    }
-
-    fn is_cluster(&self) -> bool {
-        *self == Self::Galera
-    }
-
-    fn catch_up(&self) -> Option<&'static str> {
-        self.is_cluster()
-            .then_some("SET STATEMENT wsrep_sync_wait = 1 FOR SELECT 1")
     }
 
     fn lock(&self, lock: Lock) -> &'static str {
@@ -112,6 +147,17 @@ impl Dialect for MySql {
         }
     }
 
+    /// The first comment is for MariaDB, and the second for MySQL. Both time the whole statement.
+    fn limit_wait(&self, select: &str, wait: Duration) -> WaitLimit {
+        let wait_ms = wait.as_millis().min(i32::MAX as u128);
+        let seconds = wait_ms as f64 / 1000.0;
+        let timed = format!(
+            "/*M! SET STATEMENT max_statement_time = {seconds} FOR */ \
+             SELECT /*+ MAX_EXECUTION_TIME({wait_ms}) */"
+        );
+        WaitLimit::InStatement(select.replacen("SELECT", &timed, 1))
+    }
+
     fn as_text(&self, expression: &str) -> String {
         format!("CAST({expression} AS CHAR)")
     }
@@ -120,16 +166,18 @@ impl Dialect for MySql {
         format!("CAST({expression} AS SIGNED)")
     }
 
+    fn concat(&self, first: &str, second: &str) -> String {
+        format!("CONCAT({first}, {second})")
+    }
+
     /// On a small table the planner prefers a scan, which waits for every locked row.
     fn through(&self, table: &str, index: &str) -> String {
         format!("{table} FORCE INDEX ({index})")
     }
 
     fn on_conflict(&self, _key: &str, assignments: &str) -> String {
-        format!(
-            " ON DUPLICATE KEY UPDATE {}",
-            assignments.replace("new(", "VALUES(")
-        )
+        let assignments = assignments.replace("new(", "VALUES(");
+        format!(" ON DUPLICATE KEY UPDATE {assignments}")
     }
 
     fn one_of(&self, sql: &mut Sql, keys: &Keys) {
@@ -142,15 +190,121 @@ impl Dialect for MySql {
         format!("DELETE {table} FROM {}", self.through(table, "PRIMARY"))
     }
 
-    fn delete_oldest(&self, table: &str, _key: &str, micros: i64, limit: i64) -> Sql {
-        let text = format!("DELETE FROM {table} WHERE at_micros < ? ORDER BY at_micros LIMIT ?");
-        sql!(text, micros, limit)
+    fn delete_oldest(&self, [table, _, time, _]: [&str; 4], micros: i64, limit: i64) -> Sql {
+        let delete = format!("DELETE FROM {table} WHERE {time} < ? ORDER BY {time} LIMIT ?");
+        sql!(delete, micros, limit)
     }
 
-    fn merge(&self, writes: Vec<Sql>) -> Vec<Sql> {
-        match self {
-            Self::MariaDb => super::merge_in_sequence(writes, "BEGIN NOT ATOMIC ", "; END"),
-            _ => writes,
+    /// Only statements that are not prepared can be sent together, so their values are written out.
+    fn bundle(&self, statements: Vec<Sql>) -> Vec<Bundle> {
+        if statements.len() < 2 {
+            return statements.into_iter().map(Bundle::from).collect();
         }
+        let written_out = statements.into_iter().map(|sql| sql.write_out(literal));
+        portable::scripts(written_out.collect(), |script, next| {
+            script.is_unprepared
+                && next.is_unprepared
+                && script.text_bytes() + next.text_bytes() < MAX_STATEMENT_BYTES
+        })
     }
+
+    /// MySQL hides triggers from a user without the TRIGGER privilege, who must then assume some.
+    fn triggers(&self, table: TableName) -> Sql {
+        let mut found = sql!("SELECT 1 FROM information_schema.triggers WHERE ");
+        found
+            .append(named("event_object_schema", "event_object_table", table))
+            .push(" UNION ALL ")
+            .append(with_type(table, "= 'VIEW'"));
+        if !self.is_mariadb {
+            let granted = |view: &str| {
+                format!("SELECT 1 FROM information_schema.{view} WHERE privilege_type = 'TRIGGER'")
+            };
+            found.append(sql!(
+                format!(
+                    " UNION ALL SELECT 1 FROM DUAL WHERE NOT EXISTS ({} UNION ALL {} \
+                     AND COALESCE(NULLIF(?, ''), DATABASE()) LIKE table_schema UNION ALL {} AND ",
+                    granted("user_privileges"),
+                    granted("schema_privileges"),
+                    granted("table_privileges"),
+                ),
+                table.schema.unwrap_or_default()
+            ));
+            found
+                .append(named("table_schema", "table_name", table))
+                .push(")");
+        }
+        found
+    }
+
+    fn shows_every_row(&self, table: TableName) -> Sql {
+        with_type(table, "<> 'VIEW'")
+    }
+
+    fn describe(&self, table: TableName) -> Sql {
+        let mut show = sql!("SHOW CREATE TABLE ");
+        show.push(table.quoted);
+        show
+    }
+
+    /// The definition has a line for each column, index and constraint. Reading too much into one
+    /// only costs speed.
+    fn shape(&self, description: Vec<Row>, columns: &[&'static str]) -> Result<Shape> {
+        let mut shape = Shape::default();
+        for mut row in description {
+            let (_name, definition): (String, String) = (row.get()?, row.get()?);
+            for line in definition.to_lowercase().lines() {
+                let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
+                shape.settles_later |= has(&["generated always", "system versioning"])
+                    || has(&["on update"]) && !has(&["foreign key"]);
+                if has(&["check", "unique", "foreign key"]) {
+                    let is_named = |column: &&&str| line.contains(&column.to_lowercase());
+                    shape.checked.extend(columns.iter().filter(is_named));
+                }
+            }
+        }
+        Ok(shape)
+    }
+}
+
+fn named(schema_column: &str, name_column: &str, table: TableName) -> Sql {
+    let mut condition = match table.schema {
+        Some(schema) => sql!(format!("{schema_column} = ?"), schema),
+        None => sql!(format!("{schema_column} = DATABASE()")),
+    };
+    condition.append(sql!(format!(" AND {name_column} = ?"), table.name));
+    condition
+}
+
+fn with_type(table: TableName, comparison: &str) -> Sql {
+    let select = "SELECT 1 FROM information_schema.tables";
+    let mut select = sql!(format!("{select} WHERE table_type {comparison} AND "));
+    select.append(named("table_schema", "table_name", table));
+    select
+}
+
+/// Writes a value into a statement, or returns false if it has to be bound.
+///
+/// Text is quoted only if it is printable ASCII with no quote or backslash, which reads the same in
+/// every SQL mode and character set. Anything else is hexadecimal, so nothing is ever escaped.
+fn literal(sql: &mut String, value: &Value) -> bool {
+    let text = |sql: &mut String, text: &str| {
+        let is_plain = |byte: u8| matches!(byte, b' '..=b'~') && byte != b'\'' && byte != b'\\';
+        match text.bytes().all(is_plain) {
+            true => sql.extend(["'", text, "'"]),
+            false => sql.extend(["_utf8mb4 x'", &hex::encode(text), "'"]),
+        }
+    };
+    match value {
+        _ if !value.is_some() => sql.push_str("NULL"),
+        Value::String(Some(string)) => text(sql, string),
+        Value::Enum(_) => text(sql, &value_text(value).unwrap_or_default()),
+        Value::Bytes(Some(bytes)) => sql.extend(["x'", &hex::encode(bytes), "'"]),
+        Value::Uuid(Some(uuid)) => sql.extend(["x'", &hex::encode(uuid), "'"]),
+        Value::Bool(Some(flag)) => sql.push(if *flag { '1' } else { '0' }),
+        _ => match crate::store::document_id::whole_number(value) {
+            Some(number) => sql.push_str(&number.to_string()),
+            None => return false,
+        },
+    }
+    true
 }

@@ -4,40 +4,82 @@ use std::time::Duration;
 
 use sea_orm::sea_query::ArrayType;
 use sea_orm::{DbBackend, Value};
+use sqlx::error::DatabaseError;
 
-use super::{Dialect, Keys, Lock, Patience, Sql, Update};
-use crate::store::sets::Field;
+use super::{BRIEF_WAIT, Bundle, Counts, Dialect, Failure, Lock, LockWait, Shape, TableName};
+use super::{Traits, WaitLimit, portable};
+use crate::Result;
+use crate::store::sets::{Field, Insert, Keys, Update};
+use crate::store::{Row, Sql, sql};
 
 pub(super) struct Postgres;
 
-/// Every set statement is a series of index look-ups. A plan made while a table was new or
-/// empty would scan it instead, and would be kept while the table grew.
-const BY_INDEX: &str = "SET LOCAL plan_cache_mode = force_generic_plan; \
-    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
-    SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; \
-    SET LOCAL enable_sort = off; SET LOCAL jit = off";
+const TRAITS: Traits = Traits {
+    numbers_parameters: true,
+    is_blind_to_new_rows: Some(
+        "SELECT 1 WHERE current_setting('transaction_isolation') NOT LIKE 'read %'",
+    ),
+    ..Traits::USUAL
+};
+
+/// The triggers of the table `c`, and of its partitions.
+const TRIGGERS: &str = "SELECT 1 FROM pg_trigger t WHERE t.tgrelid = ANY(c.oid || \
+    CASE WHEN c.relkind = 'p' THEN ARRAY(SELECT CAST(relid AS oid) FROM pg_partition_tree(c.oid)) END)";
+
+pub(super) fn classify(error: &dyn DatabaseError) -> Failure {
+    match &*error.code().unwrap_or_default() {
+        "55P03" => Failure::LockWait,
+        // A lock timeout that fires just as the lock is won is reported as a cancellation.
+        "57014" if error.message().contains("user request") => Failure::LockWait,
+        "40001" | "40P01" => Failure::Conflict,
+        "57P01" | "57P02" | "57P03" | "25P03" => Failure::Disconnected,
+        "42P01" => Failure::MissingTable,
+        code if code.starts_with("08") => Failure::Disconnected,
+        _ => Failure::Refused,
+    }
+}
+
+/// A deferred trigger can raise any code, and the server then rolls back. Only a failure of the
+/// session or the server, or a proxy's report of one, leaves the outcome open.
+pub(super) fn refuses_commit(_error: &dyn DatabaseError) -> bool {
+    #[cfg(feature = "postgres")]
+    if let Some(error) = _error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() {
+        let is_open = ["08", "57", "58", "XX", "40003"].map(|open| error.code().starts_with(open));
+        return error.severity() == sqlx::postgres::PgSeverity::Error && !is_open.contains(&true);
+    }
+    false
+}
 
 impl Dialect for Postgres {
     fn backend(&self) -> DbBackend {
         DbBackend::Postgres
     }
 
+    fn traits(&self) -> &Traits {
+        &TRAITS
+    }
+
     fn now(&self) -> &'static str {
         "CAST(date_part('epoch', statement_timestamp()) * 1000000 AS BIGINT)"
     }
 
-    fn begin(&self, patience: Patience, lock_wait: Duration) -> String {
-        format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; {}",
-            settings(patience, lock_wait)
-        )
+    /// If the lock's holder has changed the row, the select list is worked out again.
+    fn now_at_row(&self) -> &'static str {
+        "CAST(date_part('epoch', clock_timestamp()) * 1000000 AS BIGINT)"
     }
 
-    fn commit_and_begin(&self, patience: Patience, lock_wait: Duration) -> Option<String> {
-        Some(format!(
-            "COMMIT AND CHAIN; {}",
-            settings(patience, lock_wait)
-        ))
+    fn begin(&self, wait: LockWait) -> String {
+        let wait_ms = match wait {
+            LockWait::Never => 8,
+            LockWait::Briefly => BRIEF_WAIT.as_millis(),
+            LockWait::UpTo(most) => most.as_millis().clamp(1, i32::MAX as u128),
+        };
+        format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {wait_ms}")
+    }
+
+    /// Not `AND CHAIN`, which would hand one caller's `SET TRANSACTION` to the next.
+    fn commit_and_begin(&self, wait: LockWait) -> Option<String> {
+        Some(format!("COMMIT; {}", self.begin(wait)))
     }
 
     /// NO KEY, so that inserting a row that refers to a document does not wait for it.
@@ -49,35 +91,32 @@ impl Dialect for Postgres {
         }
     }
 
+    fn limit_wait(&self, _: &str, _: Duration) -> WaitLimit {
+        WaitLimit::BySetting(
+            "SELECT current_setting('lock_timeout'), set_config('lock_timeout', ?, true)",
+        )
+    }
+
+    fn unless_held(&self, number: i64) -> Sql {
+        sql!(" WHERE pg_try_advisory_xact_lock(?)", number)
+    }
+
     fn exact(&self, text: &str) -> Value {
         text.as_bytes().into()
     }
 
     fn one_of(&self, sql: &mut Sql, keys: &Keys) {
-        let mut columns = transpose(keys.values.clone(), keys.fields.len());
-        if let [
-            Field {
-                name,
-                cast: ("", ""),
-            },
-        ] = keys.fields
-        {
-            sql.push(name)
-                .push(" = ANY(")
-                .bind(array(columns.remove(0)))
-                .push(")");
-        } else {
-            keys.write_names(sql.push("("));
-            sql.push(") IN (SELECT ")
-                .list(", ", keys.fields.iter().enumerate(), write_cell);
-            unnest(sql.push(" FROM "), columns);
-            sql.push(")");
-        }
+        let columns = transpose(keys.values.clone(), keys.fields.len());
+        keys.write_names(sql.push("("));
+        sql.push(") IN (SELECT ")
+            .list(", ", keys.fields.iter().enumerate(), write_cell);
+        unnest(sql.push(" FROM "), columns);
+        sql.push(")");
     }
 
     fn select(&self, list: &str, table: &str, keys: Keys, rest: Sql) -> Sql {
         if keys.rows().len() == 1 {
-            return super::select_matching(self, list, table, &keys, rest);
+            return portable::select(self, list, table, &keys, rest);
         }
         let mut sql = Sql::default();
         unnest(
@@ -94,16 +133,24 @@ impl Dialect for Postgres {
         sql
     }
 
-    fn insert(&self, table: &str, columns: &[&str], values: Vec<Value>) -> Vec<Sql> {
-        if values.len() <= columns.len() {
-            return super::insert_values(table, columns, values);
+    fn insert(&self, insert: Insert) -> Vec<Sql> {
+        let width = insert.fields.len();
+        if insert.values.len() <= width {
+            return portable::insert(insert);
         }
-        let mut sql = super::insert_into(table, columns);
-        unnest(sql.push("SELECT * FROM "), transpose(values, columns.len()));
+        let mut sql = insert.opening();
+        let (arrays, places) = without_nulls(Vec::new(), transpose(insert.values, width));
+        let cells = insert.fields.iter().zip(places);
+        sql.push("SELECT ")
+            .list(", ", cells, |sql, (field, place)| match place {
+                Some(place) => write_cell(sql, (place, field)),
+                None => _ = sql.push("NULL"),
+            });
+        unnest(sql.push(" FROM "), arrays);
         vec![sql]
     }
 
-    fn updates_in_sets(&self, value: &Value) -> bool {
+    fn writes_in_sets(&self, value: &Value) -> bool {
         use Value::*;
         matches!(
             value,
@@ -133,60 +180,136 @@ impl Dialect for Postgres {
 
     fn update(&self, update: Update) -> Sql {
         if update.keys.rows().len() == 1 {
-            return super::update_by_cases(self, &update);
+            return portable::update(self, &update);
         }
-        let mut arrays = transpose(update.keys.values.clone(), update.keys.fields.len());
-        // sea-query's arrays cannot hold NULL, so such a column is written as a constant.
-        let mut position = |values: &Vec<Value>| {
-            values[0].is_some().then(|| {
-                arrays.push(values.clone());
-                arrays.len() - 1
-            })
-        };
-        let positions: Vec<_> = update
-            .columns
-            .iter()
-            .map(|column| position(&column.2))
-            .collect();
-        let value = |sql: &mut Sql, column: usize| match positions[column] {
-            Some(position) => _ = sql.push(&cell(position)),
+        let keys = transpose(update.keys.values.clone(), update.keys.fields.len());
+        let columns = update.columns.iter().map(|column| column.2.clone());
+        let (arrays, places) = without_nulls(keys, columns);
+        let value = |sql: &mut Sql, column: usize| match places[column] {
+            Some(place) => _ = sql.push(&cell(place)),
             None => _ = sql.push("NULL"),
         };
         let mut sql = Sql::default();
-        update.write_columns(
-            sql.push("UPDATE ").push(update.table).push(" SET "),
-            false,
-            value,
-        );
+        update.write_assignments(sql.push("UPDATE ").push(update.table).push(" SET "), value);
         unnest(sql.push(" FROM "), arrays);
         write_join(sql.push(" WHERE "), update.keys.fields);
-        update.write_columns(sql.push(" AND "), true, value);
+        update.write_guards(&mut sql, value);
         sql
     }
 
-    fn merge(&self, mut writes: Vec<Sql>) -> Vec<Sql> {
-        let Some(last) = writes.pop() else {
-            return writes;
-        };
-        let mut sql = Sql::default();
-        for (index, write) in writes.into_iter().enumerate() {
-            let before = if index == 0 { "WITH" } else { "," };
-            sql.push(&format!("{before} onceflow_{index} AS ("))
-                .append(write)
-                .push(") ");
+    fn bundle(&self, statements: Vec<Sql>) -> Vec<Bundle> {
+        let mut groups = Vec::<Vec<Sql>>::new();
+        for statement in statements {
+            match groups.last_mut().filter(|_| !statement.must_follow) {
+                Some(group) => group.push(statement),
+                None => groups.push(vec![statement]),
+            }
         }
-        sql.append(last);
-        vec![sql]
+        groups.into_iter().map(as_one_statement).collect()
+    }
+
+    fn triggers(&self, table: TableName) -> Sql {
+        let has = format!(
+            "c.relkind NOT IN ('r', 'p') OR c.relhasrules OR EXISTS ({TRIGGERS} AND NOT t.tgisinternal)"
+        );
+        if_table(table, &has)
+    }
+
+    fn shows_every_row(&self, table: TableName) -> Sql {
+        if_table(
+            table,
+            "c.relkind IN ('r', 'p') AND NOT row_security_active(c.oid)",
+        )
+    }
+
+    /// For each column: its name, whether it settles later, and whether its values are checked.
+    fn describe(&self, table: TableName) -> Sql {
+        let select = format!(
+            "SELECT CAST(a.attname AS text), \
+             a.attgenerated <> '' OR EXISTS ({TRIGGERS} AND t.tginitdeferred), \
+             c.relrowsecurity OR c.relhassubclass \
+             OR EXISTS (SELECT 1 FROM pg_type y WHERE y.oid = a.atttypid AND y.typtype = 'd') \
+             OR EXISTS (SELECT 1 FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype <> 'n' \
+                 AND (a.attnum = ANY(k.conkey) OR 0 = ANY(k.conkey))) \
+             OR EXISTS (SELECT 1 FROM pg_index i WHERE i.indrelid = c.oid AND (i.indexprs IS NOT NULL \
+                 OR (i.indisunique OR i.indisexclusion) AND (a.attnum = ANY(i.indkey) OR i.indpred IS NOT NULL))) \
+             FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 \
+             WHERE c.oid = to_regclass(?)"
+        );
+        sql!(select, table.quoted)
+    }
+
+    fn shape(&self, description: Vec<Row>, columns: &[&'static str]) -> Result<Shape> {
+        let mut shape = Shape::default();
+        for mut row in description {
+            let name = row.text()?;
+            shape.settles_later |= row.get::<bool>()?;
+            if row.get()? {
+                shape
+                    .checked
+                    .extend(columns.iter().find(|column| **column == name));
+            }
+        }
+        Ok(shape)
     }
 }
 
-fn settings(patience: Patience, lock_wait: Duration) -> String {
-    let (wait_ms, plans) = match patience {
-        Patience::None => (8, BY_INDEX),
-        Patience::Brief => (40, ""),
-        Patience::Full => (lock_wait.as_millis().clamp(1, i32::MAX as u128), ""),
+fn if_table(table: TableName, condition: &str) -> Sql {
+    let select = format!("SELECT 1 FROM pg_class c WHERE c.oid = to_regclass(?) AND ({condition})");
+    sql!(select, table.quoted)
+}
+
+/// Makes each statement a CTE, and selects the counts that are wanted.
+fn as_one_statement(mut statements: Vec<Sql>) -> Bundle {
+    let queries: Vec<_> = statements.iter().map(|sql| sql.is_query).collect();
+    let earlier = &statements[..statements.len() - 1];
+    let last_is_enough = earlier.iter().all(|sql| !sql.is_counted);
+    let last = statements.pop_if(|last| queries.len() == 1 || last_is_enough && !last.is_query);
+    let (mut sql, mut counts) = (Sql::default(), Vec::new());
+    for (index, statement) in statements.into_iter().enumerate() {
+        let name = format!("onceflow_part_{index}");
+        let needs_rows = statement.is_counted && !statement.is_query;
+        counts.push(match statement.is_counted {
+            true => format!("(SELECT COUNT(*) FROM {name})"),
+            false => "CAST(0 AS BIGINT)".into(),
+        });
+        sql.push(if index == 0 { "WITH " } else { ", " })
+            .push(&name)
+            .push(" AS (")
+            .append(statement)
+            .push(if needs_rows { " RETURNING 1) " } else { ") " });
+    }
+    let counts = match last {
+        Some(last) => {
+            sql.append(last);
+            Counts::OfLast
+        }
+        None => {
+            sql.push("SELECT ").push(&counts.join(", "));
+            Counts::InRow
+        }
     };
-    format!("SET LOCAL lock_timeout = {wait_ms}; {plans}")
+    Bundle {
+        sql,
+        queries,
+        counts,
+    }
+}
+
+/// Adds the columns to `arrays`, and says where each went. sea-query's arrays cannot hold NULL, so
+/// a column of NULLs is left out, to be written as a constant.
+fn without_nulls(
+    mut arrays: Vec<Vec<Value>>,
+    columns: impl IntoIterator<Item = Vec<Value>>,
+) -> (Vec<Vec<Value>>, Vec<Option<usize>>) {
+    let place = |values: Vec<Value>| {
+        values[0].is_some().then(|| {
+            arrays.push(values);
+            arrays.len() - 1
+        })
+    };
+    let places = columns.into_iter().map(place).collect();
+    (arrays, places)
 }
 
 fn transpose(values: Vec<Value>, width: usize) -> Vec<Vec<Value>> {
@@ -226,15 +349,21 @@ fn write_join(sql: &mut Sql, fields: &[Field]) {
     );
 }
 
-/// In a select list `unnest` streams its rows. In FROM it would store each array's first.
+/// The rows of some arrays, in a form that the planner takes for a single row.
+///
+/// Each statement on a set should be a series of index look-ups. A plan that was made while a table
+/// was new would otherwise scan it, and be kept while the table grew. The subqueries hide the
+/// arrays' lengths, so that one plan serves every size, and a LIMIT that the planner cannot read
+/// lowers its guess from ten rows to one. In a select list `unnest` streams its rows, where in FROM
+/// it would store them first.
 fn unnest(sql: &mut Sql, columns: Vec<Vec<Value>>) {
     let columns = columns.into_iter().enumerate();
     sql.push("(SELECT ")
         .list(", ", columns, |sql, (at, column)| {
-            sql.push("unnest(")
+            sql.push("unnest((SELECT ")
                 .bind(array(column))
-                .push(") AS ")
+                .push(")) AS ")
                 .push(&cell(at));
         });
-    sql.push(") AS onceflow_set");
+    sql.push(" LIMIT (SELECT CAST(NULL AS BIGINT))) AS onceflow_set");
 }

@@ -210,6 +210,7 @@ async fn held_rows_and_keys_do_not_hold_up_other_commands(db: &Db) {
     let hold = async |tx: &Tx| {
         for id in 0..20 {
             tx.fire::<Orders>(id, note("held"))
+                .for_anyone()
                 .key("holder", id)
                 .await?
                 .applied()?;
@@ -275,7 +276,7 @@ async fn held_rows_and_keys_do_not_hold_up_other_commands(db: &Db) {
 async fn a_held_row_does_not_hold_up_the_rest_of_a_bulk_call(db: &Db) {
     let (world, holder) = (World::new(db).await, World::on(db.process().await));
     world.insert_orders(0..1500, OrderState::Created).await;
-    let hold = async |tx: &Tx| tx.fire::<Orders>(0, OrderEvent::Cancel).await;
+    let hold = async |tx: &Tx| tx.fire::<Orders>(0, OrderEvent::Cancel).for_anyone().await;
     let isolation = (db.backend != DbBackend::Sqlite).then_some(IsolationLevel::ReadCommitted);
     let txn = holder.flow.db().begin_with_config(isolation, None).await;
     let (txn, _) = holder.flow.within(txn.unwrap(), hold).await.unwrap();
@@ -298,7 +299,12 @@ async fn a_held_row_does_not_hold_up_the_rest_of_a_bulk_call(db: &Db) {
 async fn work_that_waits_for_a_row_leaves_connections_for_commands(db: &Db) {
     let (world, holder) = (World::new(db).await, World::on(db.process().await));
     world.insert_orders([1, 2], OrderState::Created).await;
-    let add_note = async |tx: &Tx, seq| tx.fire::<Orders>(1, note("+")).key("a", seq).await;
+    let add_note = async |tx: &Tx, seq| {
+        tx.fire::<Orders>(1, note("+"))
+            .for_anyone()
+            .key("a", seq)
+            .await
+    };
     let txn = holder.flow.db().begin().await.unwrap();
     let hold = async |tx: &Tx| add_note(tx, 0).await;
     let (txn, _) = holder.flow.within(txn, hold).await.unwrap();
@@ -378,7 +384,12 @@ async fn two_sweeps_move_each_document_once(db: &Db) {
 async fn a_sweep_matches_its_filter_under_the_lock(db: &Db) {
     let (world, holder) = (World::new(db).await, World::on(db.process().await));
     world.insert_orders([1, 2], OrderState::Created).await;
-    let hold = async |tx: &Tx| tx.fire::<Orders>(1, note("keep")).key("a", 1).await;
+    let hold = async |tx: &Tx| {
+        tx.fire::<Orders>(1, note("keep"))
+            .for_anyone()
+            .key("a", 1)
+            .await
+    };
     let (txn, _) = holder
         .flow
         .within(holder.flow.db().begin().await.unwrap(), hold)
@@ -405,7 +416,12 @@ async fn queues_are_bounded_and_shutdown_drains_them(db: &Db) {
     let mut limits = Limits::default();
     limits.queued_commands = 10;
     let world = World::on(Flow::with_limits(db.process().await.db().clone(), limits).unwrap());
-    let hold = async |tx: &Tx| tx.fire::<Orders>(1, note("")).key("holder", 1).await;
+    let hold = async |tx: &Tx| {
+        tx.fire::<Orders>(1, note(""))
+            .for_anyone()
+            .key("holder", 1)
+            .await
+    };
     let (txn, _) = holder
         .flow
         .within(holder.flow.db().begin().await.unwrap(), hold)

@@ -242,10 +242,13 @@ async fn the_wrong_tenant_learns_nothing(db: &Db) {
     world.create_orders([1]).await;
     let send = |tenant: i64, seq: i32| world.orders.fire(1, PAY).owner(tenant).key("api", seq);
     assert_eq!(kind(send(1, 1)).await, Applied);
-    assert_eq!(send(2, 2).await.unwrap(), Outcome::NotFound);
+    assert_eq!(
+        send(2, 2).await.unwrap(),
+        Outcome::NotFound { is_parked: false }
+    );
     assert_eq!(
         send(2, 2).expect_version(9).await.unwrap(),
-        Outcome::NotFound
+        Outcome::NotFound { is_parked: false }
     );
     assert_fails!(send(2, 1).await, Error::KeyReused);
     assert_fails!(

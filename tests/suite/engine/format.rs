@@ -10,7 +10,9 @@ use sea_orm::{DbBackend, Statement};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::world::{self, OrderEvent, OrderState, World, assert_fails, kind, new_order, note, pay};
+use super::world::{
+    self, ForAnyone, OrderEvent, OrderState, World, assert_fails, kind, new_order, note, pay,
+};
 use crate::support::Db;
 
 on_each_database!(
@@ -45,7 +47,7 @@ pub enum NewState {
     Cancelled,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, serde::Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum NewEvent {
     Settle {
@@ -205,7 +207,7 @@ async fn deliver(flow: &Flow, orders: &Documents<NewOrders>) -> Vec<(i64, NewEff
 
 async fn a_later_application_opens_the_dump(db: &Db) {
     restore(db).await;
-    let orders = db.flow.register(NewOrders).unwrap();
+    let orders = ForAnyone(db.flow.register(NewOrders).unwrap());
     let (open, paid, is_replay) = (NewState::Open, NewState::Paid, true);
     let (cancelled, version) = (NewState::Cancelled, Some(1));
     let replays = [
@@ -395,7 +397,7 @@ async fn today_writes_what_the_dump_holds(db: &Db) {
 
 async fn two_versions_share_a_database(db: &Db) {
     let (old, flow) = (World::new(db).await, db.process().await);
-    let new = flow.register(NewOrders).unwrap();
+    let new = ForAnyone(flow.register(NewOrders).unwrap());
     old.create_orders(1..=3).await;
 
     // A retry may land on either version.

@@ -139,7 +139,7 @@ async fn an_aborted_transaction_takes_no_more_writes(db: &Db) {
         txn.execute_unprepared("ROLLBACK").await.unwrap();
         txn
     };
-    let pay = async |tx: &Tx| tx.fire::<Orders>(1, PAY).await;
+    let pay = async |tx: &Tx| tx.fire::<Orders>(1, PAY).for_anyone().await;
     assert_fails!(
         world.flow.within(aborted().await, pay).await,
         Error::Conflict(_)

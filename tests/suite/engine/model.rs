@@ -158,7 +158,7 @@ fn deliveries() -> impl Strategy<Value = Vec<Send>> {
         .prop_shuffle()
 }
 
-fn command(world: &World, id: i64, send: Send) -> onceflow::Fire<'static, Orders> {
+fn command(world: &World, id: i64, send: Send) -> onceflow::Fire<'static, Orders, true> {
     let mut command = world.orders.fire(
         id,
         match send.act {

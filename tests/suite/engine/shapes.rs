@@ -18,7 +18,7 @@ on_each_database!(
     every_column_type_is_written_as_a_set,
 );
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Event {
     Touch(i32),
     Close,

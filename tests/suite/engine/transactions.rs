@@ -38,12 +38,20 @@ async fn the_callers_rollback_leaves_nothing(db: &Db) {
     ];
     for commits in [false, true] {
         let work = async |tx: &Tx| {
-            tx.fire::<Orders>(1, pay(1)).key("a", 1).await?.applied()?;
+            tx.fire::<Orders>(1, pay(1))
+                .for_anyone()
+                .key("a", 1)
+                .await?
+                .applied()?;
             tx.fire::<Orders>(2, OrderEvent::Hold)
+                .for_anyone()
                 .key("a", 2)
                 .await?
                 .applied()?;
-            assert_eq!(tx.fire::<Orders>(3, PAY).await?.kind(), NotFound);
+            assert_eq!(
+                tx.fire::<Orders>(3, PAY).for_anyone().await?.kind(),
+                NotFound
+            );
             tx.history::<Orders>(1).await
         };
         let (txn, history) = db
@@ -180,7 +188,7 @@ async fn a_dropped_call_is_whole_or_absent_and_leaves_a_clean_connection(db: &Db
         polls += 1;
         // The yield cuts the first one off, however quickly the database answers.
         let work = async move |tx: &Tx| {
-            tx.fire::<Orders>(id, PAY).await?.applied()?;
+            tx.fire::<Orders>(id, PAY).for_anyone().await?.applied()?;
             tokio::task::yield_now().await;
             Ok::<_, Error>(())
         };
@@ -224,7 +232,9 @@ async fn a_dropped_nested_call_stops_the_commit(db: &Db) {
     let mut polls = 1;
     loop {
         let work = async |tx: &Tx| {
-            Ok::<_, Error>(poll_then_drop(polls, tx.fire::<Orders>(1, PAY).into_future()).await)
+            Ok::<_, Error>(
+                poll_then_drop(polls, tx.fire::<Orders>(1, PAY).for_anyone().into_future()).await,
+            )
         };
         match db
             .flow
@@ -326,14 +336,14 @@ async fn the_pool_and_outer_levels_are_refused_inside_a_tx(db: &Db) {
             Error::Misuse(_)
         );
         outer
-            .attempt(async |_| outer.fire::<Orders>(1, PAY).await)
+            .attempt(async |_| outer.fire::<Orders>(1, PAY).for_anyone().await)
             .await
     };
     assert_fails!(db.flow.transaction(work).await, Error::Misuse(_), "outer");
     let stranger = db.process().await;
     assert_fails!(
         stranger
-            .transaction(async |tx| tx.fire::<Orders>(1, PAY).await)
+            .transaction(async |tx| tx.fire::<Orders>(1, PAY).for_anyone().await)
             .await,
         Error::Misuse(_),
         "register"
@@ -392,7 +402,10 @@ async fn deadlocks_are_retried(db: &Db) {
     for id in 0..3 {
         let order_locked = tokio::sync::Notify::new();
         let cancel = other.flow.transaction(async |tx| {
-            tx.fire::<Orders>(id, OrderEvent::Cancel).await?.applied()?;
+            tx.fire::<Orders>(id, OrderEvent::Cancel)
+                .for_anyone()
+                .await?
+                .applied()?;
             order_locked.notify_one();
             tokio::time::sleep(Duration::from_millis(50)).await;
             tx.fire::<Payments>(id, PaymentEvent::Fail).await

@@ -219,7 +219,7 @@ async fn an_unknown_state_fails_only_its_own_command(db: &Db) {
         .orders
         .fire_all((1..=3).map(|id| world.orders.fire(id, PAY)))
         .await;
-    let [first, second, third] = outcomes.try_into().unwrap();
+    let [first, second, third] = outcomes.into_vec().try_into().unwrap();
     assert_eq!(
         [first.unwrap().kind(), third.unwrap().kind()],
         [Applied, Applied]

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use onceflow::{
-    Abort, Change, Documents, Flow, Never, Outcome, OutcomeKind, StateMachine, Step, Time, Tx,
-    Workflow,
+    Abort, Change, Documents, EventOf, Fire, Flow, IdOf, Never, Outcome, OutcomeKind, StateMachine,
+    Step, Time, Tx, Workflow,
 };
 use sea_orm::Set;
 use sea_orm::entity::prelude::*;
@@ -42,7 +42,7 @@ pub enum OrderState {
     Cancelled,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum OrderEvent {
     Pay { payment: Option<i64> },
     Ship,
@@ -190,7 +190,7 @@ pub enum PaymentState {
     Failed,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PaymentEvent {
     Authorize,
     Capture(Then),
@@ -200,7 +200,7 @@ pub enum PaymentEvent {
 }
 
 /// What a capture's `apply` does.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Then {
     PayOrder,
     PayOrderIfThere,
@@ -303,11 +303,45 @@ impl Workflow for Payments {
     }
 }
 
+/// Documents whose commands act for anyone, unless a test names an owner.
+pub struct ForAnyone<W: Workflow>(pub Documents<W>);
+
+impl<W: Workflow> ForAnyone<W> {
+    pub fn fire(&self, id: impl Into<IdOf<W>>, event: EventOf<W>) -> Fire<'static, W, true> {
+        self.0.fire(id, event).for_anyone()
+    }
+
+    pub fn force(
+        &self,
+        id: impl Into<IdOf<W>>,
+        from: W::State,
+        to: W::State,
+        who: &str,
+        why: &str,
+    ) -> Fire<'static, W, true> {
+        self.0.force(id, from, to, who, why).for_anyone()
+    }
+}
+
+impl<W: Workflow> Clone for ForAnyone<W> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<W: Workflow> std::ops::Deref for ForAnyone<W> {
+    type Target = Documents<W>;
+
+    fn deref(&self) -> &Documents<W> {
+        &self.0
+    }
+}
+
 /// One process's view of the shop.
 #[derive(Clone)]
 pub struct World {
     pub flow: Flow,
-    pub orders: Documents<Orders>,
+    pub orders: ForAnyone<Orders>,
     pub payments: Documents<Payments>,
 }
 
@@ -335,7 +369,7 @@ impl World {
         );
         Self {
             flow,
-            orders,
+            orders: ForAnyone(orders),
             payments,
         }
     }

@@ -85,8 +85,8 @@ async fn negative_amounts_and_overflow_are_refused(db: &Db) {
     assert_eq!(take(1, i64::MAX.into()).await.unwrap(), Take::NotEnough);
     assert_eq!(take(1, 0).await.unwrap(), Take::Taken);
     assert_eq!(take(3, 1).await.unwrap(), Take::NotFound);
-    assert!(!give(3, 1).await.unwrap());
-    assert!(give(2, i64::from(i32::MAX) - 50).await.unwrap());
+    assert_fails!(give(3, 1).await, Error::RowMissing { .. });
+    give(2, i64::from(i32::MAX) - 50).await.unwrap();
     assert_fails!(
         rows::take::<Items>(pool, (1, 1), Code, 1).await,
         Error::Misuse(_),

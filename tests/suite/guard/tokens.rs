@@ -152,7 +152,7 @@ async fn a_rollback_gives_back_only_a_token_in_sql(db: &Db, store: &Store) {
 async fn a_rejected_token_stops_the_callers_transaction(db: &Db, store: &Store) {
     World::new(db).await;
     let careless = async |tx: &Tx| {
-        _ = tx.fire::<Orders>(404, PAY).await?;
+        _ = tx.fire::<Orders>(404, PAY).for_anyone().await?;
         _ = Tokens::new(&store.leases)
             .spend_in(tx, "ada", &"0".repeat(64))
             .await;

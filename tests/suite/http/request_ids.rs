@@ -27,7 +27,8 @@ async fn a_request_id_reaches_history_and_the_response(db: &Db) {
     let routes = Router::new()
         .route(
             "/1",
-            post(async |tx: Tx| tx.fire::<Orders>(1, PAY).await).layer(layer(&db.flow)),
+            post(async |tx: Tx| tx.fire::<Orders>(1, PAY).for_anyone().await)
+                .layer(layer(&db.flow)),
         )
         .route("/2", post(async move || orders.fire(2, PAY).await));
     let client = serve(routes.layer(RequestIdLayer)).await;

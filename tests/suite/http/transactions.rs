@@ -135,11 +135,12 @@ async fn outcomes_that_spend_a_key_are_final(db: &Db) {
     db.execute("UPDATE orders SET notes = 'frozen' WHERE id = 3")
         .await;
     let fire = async |Path((id, event)): Path<(i64, String)>, tx: Tx| match &*event {
-        "pay" => tx.fire::<Orders>(id, pay(7)).await,
-        "cancel" => tx.fire::<Orders>(id, OrderEvent::Cancel).await,
-        "ship" => tx.fire::<Orders>(id, OrderEvent::Ship).await,
+        "pay" => tx.fire::<Orders>(id, pay(7)).for_anyone().await,
+        "cancel" => tx.fire::<Orders>(id, OrderEvent::Cancel).for_anyone().await,
+        "ship" => tx.fire::<Orders>(id, OrderEvent::Ship).for_anyone().await,
         _ => {
             tx.fire::<Orders>(id, OrderEvent::Hold)
+                .for_anyone()
                 .expect_version(99)
                 .await
         }
@@ -189,7 +190,7 @@ async fn a_success_that_ignores_a_failure_commits_nothing(db: &Db) {
             .unwrap();
         match &*mistake {
             "sql" => _ = tx.execute_unprepared("SELECT * FROM card_4242").await,
-            _ => _ = tx.fire::<Orders>(9, PAY).await,
+            _ => _ = tx.fire::<Orders>(9, PAY).for_anyone().await,
         }
         match &*mistake {
             "noticed" => onceflow::http::Final(StatusCode::GONE).into_response(),

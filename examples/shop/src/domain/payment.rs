@@ -36,7 +36,7 @@ pub enum PaymentState {
     Refunded,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PaymentEvent {
     Authorize,
     Capture,

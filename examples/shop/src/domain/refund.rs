@@ -19,7 +19,7 @@ pub enum RefundState {
     Failed,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RefundEvent {
     Succeed,
     Fail,

@@ -132,7 +132,7 @@ pub async fn deliver(State(app): State<App>, visitor: Visitor, id: Id) -> Page {
 /// These need no token: an order can have each of the events only once.
 async fn fire(app: App, caller: Caller, id: Uuid, event: OrderEvent) -> Page {
     let fire = async move |tx: &Tx| match caller.fire(tx, id, event).await? {
-        Outcome::NotFound => Err(Error::NotFound("order")),
+        Outcome::NotFound { .. } => Err(Error::NotFound("order")),
         outcome => Ok(outcome),
     };
     match app.shop.flow.transaction(fire).await? {

@@ -1,0 +1,411 @@
+//! Turns a command's decision into the rows to write.
+
+use std::sync::Arc;
+
+use super::cache::{Memory, Need};
+use super::decide::{Consequence, Decision, Document, Timer, Undecided, decide};
+use super::hooks::Transition;
+use super::rows::Access;
+use super::{Checkpoint, Plan, Stop};
+use crate::Result;
+use crate::engine::command::{Action, Command, Origin};
+use crate::engine::request::Answer;
+use crate::engine::{Outcome, OutcomeOf, RowOf, Workflow};
+use crate::machine::{OutcomeKind, StateMachine};
+use crate::store::changes::RowChange;
+use crate::store::documents::{AnyRow, Found, position};
+use crate::store::history::{self, Tally};
+use crate::store::{clock, due, occurrences, summaries, unsettled, untimely};
+use crate::tx::Compensated;
+
+/// A command's outcome, with what the work that sent it needs to know.
+pub(crate) struct Judged<W: Workflow> {
+    pub outcome: OutcomeOf<W>,
+    /// It was turned away, and has been compensated or else listed as uncertain.
+    pub is_made_good: bool,
+}
+
+impl<W: Workflow> Judged<W> {
+    pub fn of(answer: Answer) -> Self {
+        match answer {
+            Answer::Judged(judged) => *judged
+                .downcast()
+                .expect("a command answers in its own types"),
+            _ => unreachable!("a command is answered with an outcome"),
+        }
+    }
+
+    /// Whether the step or the transaction that sent it may commit without having asked for that.
+    pub fn lets_work_go_on(&self) -> bool {
+        match self.outcome.kind() {
+            OutcomeKind::Applied | OutcomeKind::AlreadyDone => true,
+            OutcomeKind::TooLate | OutcomeKind::Refused => self.is_made_good,
+            _ => false,
+        }
+    }
+}
+
+impl Plan<'_> {
+    /// Asks for what the command needs whatever state its document is in.
+    pub fn ask_for<W: Workflow>(&mut self, command: &Command<W>) {
+        let at = self.cache.workflow(W::NAME, &command.engine.table);
+        let workflow = &mut self.cache.workflows[at];
+        let table = &mut self.cache.tables[workflow.table];
+        if table.rows.contains_key(&command.document.text) {
+            return;
+        }
+        table.want_row(&command.document, true);
+        if self.has_neighbours {
+            table.has_triggers.want();
+        }
+        let reads_timer = matches!(command.action, Action::Timeout { .. } | Action::Adopt);
+        let needs = (command.occurrence.clone().map(Need::Occurrence).into_iter())
+            .chain(command.sequence.map(|_| Need::Summary))
+            .chain(reads_timer.then_some(Need::Timer));
+        workflow
+            .wanted
+            .extend(needs.map(|need| (command.document.text.clone(), need)));
+    }
+
+    pub fn command<W: Workflow>(&mut self, command: &Arc<Command<W>>) -> Result<Judged<W>, Stop> {
+        let _entered = command.span.enter();
+        let table = &command.engine.table;
+        let found = match (
+            self.row(table, &command.document, Access::Document)?,
+            &command.filter,
+        ) {
+            (Some(found), Some(filter)) => self
+                .matches::<W::Entity>(table, &found.id, filter)?
+                .then_some(found),
+            (found, _) => found,
+        };
+        let Some(found) = found else {
+            let is_parked = command.parks_for().is_some();
+            if is_parked {
+                self.park(command, &command.document.text, None)?;
+            }
+            return Ok(Judged {
+                outcome: Outcome::NotFound { is_parked },
+                is_made_good: false,
+            });
+        };
+        self.refuse_cycle(W::NAME, &found.id.text)?;
+
+        let start = self.checkpoint();
+        let mut decision = self.decide(command, &found, None)?;
+        if let Some(refusal) = self.take_step(command, &found, &mut decision, &start)? {
+            self.withdraw(&start, command.occurrence.is_some())?;
+            decision = self.decide(command, &found, Some(refusal))?;
+        }
+        self.record(command, &found, decision, &start)
+    }
+
+    /// `refusal` stands in for the rules' answer.
+    fn decide<W: Workflow>(
+        &mut self,
+        command: &Command<W>,
+        found: &Found,
+        refusal: Option<W::Refusal>,
+    ) -> Result<Decision<W>, Stop> {
+        let now = clock::time(self.now_micros()?);
+        let (row, state) = command.engine.open(found)?;
+        let at = self.cache.workflow(W::NAME, &command.engine.table);
+        let (workflow, nothing) = (&mut self.cache.workflows[at], Memory::default());
+        let memory = workflow.documents.get(&found.id.text).unwrap_or(&nothing);
+        match decide(command, &Document { row, state, memory }, now, refusal) {
+            Ok(decision) => Ok(decision),
+            Err(Undecided::Failed(error)) => Err(error.into()),
+            Err(Undecided::Needs(need)) => {
+                workflow.wanted.push((found.id.text.clone(), need));
+                Err(Stop::Unread)
+            }
+        }
+    }
+
+    /// Changes the row, follows the links and runs `apply`. Gives the refusal of any of them.
+    fn take_step<W: Workflow>(
+        &mut self,
+        command: &Arc<Command<W>>,
+        found: &Found,
+        decision: &mut Decision<W>,
+        start: &Checkpoint,
+    ) -> Result<Option<W::Refusal>, Stop> {
+        let (
+            Consequence::Move {
+                row: after,
+                from,
+                to,
+                ..
+            },
+            Ok(before),
+        ) = (&decision.consequence, &found.row)
+        else {
+            return Ok(None);
+        };
+        let change = RowChange {
+            table: command.engine.table.clone(),
+            id: found.id.clone(),
+            before: before.clone(),
+            cells: command
+                .engine
+                .binding
+                .changed_cells(before.model::<RowOf<W>>(), after),
+        };
+        let after: Arc<dyn AnyRow> = after.clone();
+        self.change_row(change, after.clone(), W::UPDATED_AT.map(position));
+        let links = std::mem::take(&mut decision.links);
+        if !self.hooks.has_database() {
+            return Ok(None);
+        }
+        if let Some(refusal) =
+            self.follow((W::NAME, found.id.text.clone()), links, &command.metadata)?
+        {
+            return Ok(Some(refusal));
+        }
+        let transition = Transition {
+            command: command.clone(),
+            before: (before.clone(), *from),
+            after: (after, *to),
+            now: clock::time(self.now_micros()?),
+        };
+        self.apply(&found.id.text, transition, start)
+    }
+
+    /// Plans the rows of onceflow's own tables. Whatever can fail comes before anything changes.
+    fn record<W: Workflow>(
+        &mut self,
+        command: &Command<W>,
+        found: &Found,
+        decision: Decision<W>,
+        start: &Checkpoint,
+    ) -> Result<Judged<W>, Stop> {
+        let Decision {
+            outcome,
+            consequence,
+            effects,
+            timer,
+            is_made_good,
+            ..
+        } = decision;
+        let (binding, id, limit) = (
+            &command.engine.binding,
+            &found.id.text,
+            self.limits.payload_bytes,
+        );
+        let (kind, now_micros) = (outcome.kind(), self.now_micros()?);
+        let effects = effects
+            .iter()
+            .map(|effect| binding.encode_effect(id, effect, limit));
+        let effects = effects.collect::<Result<Vec<_>>>()?;
+        let keyed = command.keyed.as_ref().filter(|_| kind.spends_key());
+        let receipt = keyed
+            .map(|_| binding.encode_outcome(&outcome, limit))
+            .transpose()?;
+        if outcome.is_parked() {
+            self.park(
+                command,
+                id,
+                outcome.state().map(|state| binding.stored(state)),
+            )?;
+        }
+
+        if !effects.is_empty() {
+            self.ring(&command.engine.effects_bell);
+            if kind != OutcomeKind::Applied {
+                self.compensated.push(Compensated {
+                    workflow: W::NAME,
+                    event: command.action.name(),
+                });
+            }
+            self.writes.effects.extend(effects);
+        }
+        if let Origin::Parked { id, .. } = &command.origin
+            && kind.spends_key()
+        {
+            self.writes.unparked.push(id.clone());
+        }
+        let mut recorder = Recorder {
+            plan: self,
+            command,
+            document: id,
+            now_micros,
+        };
+        recorder.consequence(consequence, outcome.state(), start);
+        recorder.timer(timer, outcome.state());
+        recorder.occurrence(kind);
+        recorder.sequence(kind);
+        if let Some((keyed, result)) = keyed.zip(receipt) {
+            self.spend(keyed, result, now_micros);
+        }
+        Ok(Judged {
+            outcome,
+            is_made_good,
+        })
+    }
+}
+
+/// Adds each part of a decision both to the writes and to the document's memory, where the
+/// commands that follow will find it.
+struct Recorder<'a, 'p, W: Workflow> {
+    plan: &'a mut Plan<'p>,
+    command: &'a Command<W>,
+    document: &'a Arc<str>,
+    now_micros: i64,
+}
+
+impl<W: Workflow> Recorder<'_, '_, W> {
+    fn memory(&mut self) -> &mut Memory {
+        let at = self
+            .plan
+            .cache
+            .workflow(W::NAME, &self.command.engine.table);
+        self.plan.memory_mut(
+            at,
+            self.document,
+            matches!(self.command.origin, Origin::Link(_)),
+        )
+    }
+
+    fn consequence(
+        &mut self,
+        consequence: Consequence<W>,
+        state: Option<W::State>,
+        start: &Checkpoint,
+    ) {
+        let (command, at_micros, workflow) = (self.command, self.now_micros, W::NAME);
+        let stored = |state| command.engine.binding.stored(state).to_owned();
+        let event = || {
+            command
+                .action
+                .event()
+                .map(W::State::event_name)
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let occurrence = || command.occurrence.clone().unwrap_or_default();
+        let (data, metadata) = (|| command.data.clone(), || command.metadata.json.clone());
+        match consequence {
+            Consequence::None => {}
+            Consequence::Move {
+                from, to, cause, ..
+            } => {
+                let has_occurrence = command.occurrence.is_some();
+                let edge = Tally {
+                    cause,
+                    event: event(),
+                    from: stored(from),
+                    to: stored(to),
+                    has_occurrence,
+                    times: 1,
+                };
+                edge.add_to(&mut self.memory().planned_edges);
+                let entry = history::Entry {
+                    workflow,
+                    document: self.document.clone(),
+                    cause,
+                    event: event(),
+                    occurrence: occurrence(),
+                    from: stored(from),
+                    to: stored(to),
+                    data: data(),
+                    metadata: metadata(),
+                    at_micros,
+                };
+                // Before the rows of its links, so that a cause has a lower id than what it caused.
+                self.plan.writes.history.insert(start.writes.history, entry);
+            }
+            Consequence::Record {
+                mark,
+                ruling,
+                listed,
+            } => {
+                let records = self
+                    .memory()
+                    .records
+                    .entry((mark.event.clone(), mark.occurrence.clone()));
+                records.or_default().push((mark.outcome, ruling.clone()));
+                self.plan.writes.untimely.push(untimely::Record {
+                    workflow,
+                    document: self.document.clone(),
+                    mark,
+                    ruling,
+                    state: state.map(stored).unwrap_or_default(),
+                    data: data(),
+                    metadata: metadata(),
+                    at_micros,
+                });
+                self.plan
+                    .writes
+                    .unsettled
+                    .extend(listed.map(|why| unsettled::Entry {
+                        workflow,
+                        document: self.document.clone(),
+                        event: event(),
+                        occurrence: occurrence(),
+                        why,
+                        data: data(),
+                        metadata: metadata(),
+                        at_micros,
+                    }));
+            }
+        }
+    }
+
+    fn timer(&mut self, timer: Timer, state: Option<W::State>) {
+        let armed = match timer {
+            Timer::Keep => return,
+            Timer::Disarm => None,
+            Timer::Arm(after) => state
+                .and_then(|state| self.command.engine.binding.timer_payload(state))
+                .map(|payload| (self.now_micros + clock::micros(after), payload)),
+        };
+        self.memory().is_timer_changed = true;
+        let document = self.document.clone();
+        self.plan.writes.timers.push(due::TimerChange {
+            workflow: W::NAME,
+            document,
+            armed,
+        });
+    }
+
+    fn occurrence(&mut self, outcome: OutcomeKind) {
+        use OutcomeKind::{Applied, Refused, TooLate};
+        let (Some(occurrence), Applied | TooLate | Refused) = (&self.command.occurrence, outcome)
+        else {
+            return;
+        };
+        let settled = self
+            .memory()
+            .occurrences
+            .entry(occurrence.clone())
+            .or_default();
+        if settled.is_none() {
+            *settled = Some(outcome);
+            let (document, occurrence) = (self.document.clone(), occurrence.clone());
+            let settled = occurrences::Settled {
+                workflow: W::NAME,
+                document,
+                occurrence,
+                outcome,
+            };
+            self.plan.writes.occurrences.push(settled);
+        }
+    }
+
+    fn sequence(&mut self, outcome: OutcomeKind) {
+        use OutcomeKind::{AlreadyDone, Applied};
+        let (Some(sequence), Applied | AlreadyDone) = (self.command.sequence, outcome) else {
+            return;
+        };
+        let summary = self.memory().summary.get_or_insert_default();
+        if sequence > summary.highest_sequence {
+            summary.highest_sequence = sequence;
+            let (summary, document) = (summary.clone(), self.document.clone());
+            self.plan.writes.summaries.push(summaries::Change {
+                workflow: W::NAME,
+                document,
+                summary,
+            });
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! Decides what a transaction's requests do, in memory. Nothing here does any I/O.
+//!
+//! A request is judged against the [`Cache`]. If it needs something that has not been read, it asks
+//! for that and stops, and whatever it had planned is undone. It is judged again from the start
+//! after the next wave of reads. So the requests take effect one after another, in the order in
+//! which they get to their end, and each one whole or not at all.
+
+pub(crate) mod cache;
+mod commands;
+mod creates;
+mod decide;
+#[cfg(test)]
+mod decide_tests;
+mod hooks;
+mod links;
+mod parking;
+mod rows;
+mod trail;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+pub(crate) use commands::Judged;
+pub(crate) use creates::NewDocument;
+pub(crate) use hooks::{ApplyRefusal, Hooks, PendingApply};
+pub(crate) use links::Link;
+pub(crate) use parking::ParkedRequest;
+
+use super::request::{Answer, Request, UserSql};
+use crate::machine::OutcomeKind;
+use crate::store::receipts::{self, FORMAT_2, Stored};
+use crate::store::{Bell, Mark, Writes};
+use crate::tx::once::Keyed;
+use crate::tx::{Compensated, Registry};
+use crate::{Error, Limits, Result};
+use cache::{Cache, Memory, Slot};
+
+/// Why a request has no answer.
+#[derive(Clone)]
+pub(crate) enum Stop {
+    /// It has asked for something that the next wave of reads brings.
+    Unread,
+    /// Another transaction holds a row that it needs.
+    Held,
+    /// It would not do here what it does in a transaction of its own.
+    CannotShare(Option<UserSql>),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(crate) struct Plan<'a> {
+    registry: &'a Registry,
+    limits: &'a Limits,
+    /// It has several requests, which must not be able to tell.
+    pub has_neighbours: bool,
+    pub hooks: Hooks<'a>,
+    pub cache: Cache,
+    pub writes: Writes,
+    pub new_documents: Vec<Box<dyn NewDocument>>,
+    /// The calls to `apply` that follow the writes.
+    pub applies: Vec<PendingApply>,
+    pub compensated: Vec<Compensated>,
+    /// The workflow, event and outcome of each linked command, for the metrics.
+    pub linked: Vec<(&'static str, &'static str, OutcomeKind)>,
+    pub bells: Vec<Bell>,
+    /// The workflow and document of each step that is running, outermost first.
+    pub running: Vec<(&'static str, Arc<str>)>,
+    /// How many links the current request has followed.
+    links_followed: usize,
+    /// The current request is judged only to learn what it will need.
+    is_looking_ahead: bool,
+    undo_log: Vec<Undo>,
+}
+
+/// How something in the cache was before it was changed. The number is its place in `Cache`.
+enum Undo {
+    Row(usize, Arc<str>, Slot),
+    Memory(usize, Arc<str>, Box<Memory>),
+}
+
+/// How far the plan had got at one moment.
+struct Checkpoint {
+    writes: Mark,
+    new_documents: usize,
+    applies: usize,
+    compensated: usize,
+    linked: usize,
+    running: usize,
+    undo_log: usize,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(registry: &'a Registry, limits: &'a Limits, hooks: Hooks<'a>) -> Self {
+        Self {
+            registry,
+            limits,
+            has_neighbours: false,
+            hooks,
+            cache: Cache::default(),
+            writes: Writes::default(),
+            new_documents: Vec::new(),
+            applies: Vec::new(),
+            compensated: Vec::new(),
+            linked: Vec::new(),
+            bells: Vec::new(),
+            running: Vec::new(),
+            links_followed: 0,
+            is_looking_ahead: false,
+            undo_log: Vec::new(),
+        }
+    }
+
+    /// Adds a request to the plan. If it stops, fails or panics, the plan is as it was.
+    pub fn judge(&mut self, request: &Arc<dyn Request>) -> Result<Answer, Stop> {
+        let checkpoint = self.checkpoint();
+        self.links_followed = 0;
+        let answer = catch_unwind(AssertUnwindSafe(|| self.replay_or_judge(request)));
+        let answer = match answer.unwrap_or_else(|panic| Err(Error::from_panic(panic).into())) {
+            Err(Stop::Failed(cause)) => Err(match self.compensated.get(checkpoint.compensated) {
+                Some(compensated) => compensated.undone(Some(cause)).into(),
+                None => cause.into(),
+            }),
+            other => other,
+        };
+        if answer.is_err() || self.is_looking_ahead {
+            self.roll_back(&checkpoint);
+        }
+        self.undo_log.clear();
+        answer
+    }
+
+    /// Has a request ask for what it will probably need, and plans nothing. This is for one that
+    /// waits behind another for the same document, and would otherwise cost a wave of its own.
+    pub fn look_ahead(&mut self, request: &Arc<dyn Request>) {
+        self.is_looking_ahead = true;
+        _ = self.judge(request);
+        self.is_looking_ahead = false;
+    }
+
+    fn replay_or_judge(&mut self, request: &Arc<dyn Request>) -> Result<Answer, Stop> {
+        if let Some(keyed) = request.keyed()
+            && let Some(receipt) = self.cache.receipts.get(&keyed.key)
+        {
+            keyed.matches(receipt)?;
+            // A create in this plan has the key, and its document has no id yet.
+            if receipt.result.is_empty() && self.has_neighbours {
+                return Err(Stop::CannotShare(None));
+            }
+            return Ok(request.replay(receipt)?);
+        }
+        match request.user_sql().get() {
+            Some(how) if self.hooks.are_shut_out() => Err(Stop::CannotShare(Some(how))),
+            _ => request.clone().judge(self),
+        }
+    }
+
+    fn now_micros(&mut self) -> Result<i64, Stop> {
+        self.cache.now_micros.want().copied().ok_or(Stop::Unread)
+    }
+
+    /// Spends the key of the current request, as the last thing that it does. An empty `result`
+    /// only keeps later requests off the key, and the receipt is written when the result is known.
+    fn spend(&mut self, keyed: &Keyed, result: String, now_micros: i64) {
+        if self.is_looking_ahead {
+            return;
+        }
+        let (key, fingerprint) = (keyed.key.clone(), keyed.fingerprint);
+        let stored = Stored {
+            fingerprint: fingerprint.to_vec(),
+            result: result.clone(),
+            body: FORMAT_2.to_vec(),
+            at_micros: now_micros,
+        };
+        self.cache.receipts.insert(key.clone(), stored);
+        if !result.is_empty() {
+            self.writes.receipts.push(receipts::New {
+                key,
+                fingerprint,
+                result,
+            });
+        }
+    }
+
+    fn ring(&mut self, bell: &Bell) {
+        if !self.bells.iter().any(|known| Arc::ptr_eq(known, bell)) {
+            self.bells.push(bell.clone());
+        }
+    }
+
+    /// A document's memory, to change. The change of a request's own document is its last act, and
+    /// needs no undoing.
+    fn memory_mut(&mut self, workflow: usize, document: &Arc<str>, is_linked: bool) -> &mut Memory {
+        let memory = self.cache.workflows[workflow]
+            .documents
+            .entry(document.clone())
+            .or_default();
+        if is_linked || self.is_looking_ahead {
+            let before = Box::new(memory.clone());
+            self.undo_log
+                .push(Undo::Memory(workflow, document.clone(), before));
+        }
+        memory
+    }
+
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            writes: self.writes.mark(),
+            new_documents: self.new_documents.len(),
+            applies: self.applies.len(),
+            compensated: self.compensated.len(),
+            linked: self.linked.len(),
+            running: self.running.len(),
+            undo_log: self.undo_log.len(),
+        }
+    }
+
+    fn roll_back(&mut self, checkpoint: &Checkpoint) {
+        self.writes.truncate(&checkpoint.writes);
+        self.new_documents.truncate(checkpoint.new_documents);
+        self.applies.truncate(checkpoint.applies);
+        self.compensated.truncate(checkpoint.compensated);
+        self.linked.truncate(checkpoint.linked);
+        self.running.truncate(checkpoint.running);
+        for undo in self.undo_log.drain(checkpoint.undo_log..).rev() {
+            match undo {
+                Undo::Row(table, id, slot) => _ = self.cache.tables[table].rows.insert(id, slot),
+                Undo::Memory(workflow, id, memory) => {
+                    self.cache.workflows[workflow].documents.insert(id, *memory);
+                }
+            }
+        }
+    }
+
+    /// Undoes a step that a link or `apply` has refused. If that takes a compensation with it, the
+    /// refusal must not be the last word, unless the step's own command is compensated in its place.
+    fn withdraw(&mut self, checkpoint: &Checkpoint, is_fact: bool) -> Result<()> {
+        let undone = self
+            .compensated
+            .get(checkpoint.compensated)
+            .filter(|_| !is_fact);
+        let result = undone.map_or(Ok(()), |compensated| Err(compensated.undone(None)));
+        self.roll_back(checkpoint);
+        result
+    }
+}

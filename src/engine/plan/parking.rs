@@ -1,0 +1,164 @@
+//! Parks a command that is early or finds no document.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::cache::Need;
+use super::{Plan, Stop};
+use crate::engine::command::{Command, Origin, event_data};
+use crate::engine::{EventOf, Workflow};
+use crate::machine::StateMachine;
+use crate::store::{clock, parked};
+use crate::tx::fingerprint;
+use crate::{Error, Result, json};
+
+/// What a parked command's row holds so that the command can be made again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ParkedRequest {
+    /// serde's JSON of the event.
+    event: Box<serde_json::value::RawValue>,
+    pub key: Option<(String, String)>,
+    pub owner: Option<String>,
+    pub version: Option<i64>,
+}
+
+impl ParkedRequest {
+    /// The event, which has this stored name.
+    pub fn event<W: Workflow>(&self, name: &str) -> Result<EventOf<W>> {
+        let graph = W::State::graph();
+        let index = graph.events().iter().position(|known| *known == name);
+        let unknown = || Error::Encoding(format!("this version has no event `{name}`"));
+        let index = index.ok_or_else(unknown)?;
+        let is_expected = |event: &EventOf<W>| W::State::event_index(event) == index;
+        json::event_from_str(
+            self.event.get(),
+            [graph.variant_name(index), name],
+            is_expected,
+        )
+    }
+
+    /// Fails unless the event reads back as it was, since nobody may send it again.
+    fn of<W: Workflow>(command: &Command<W>, event: &EventOf<W>) -> Result<String> {
+        let written = json::to_string("the event", event, usize::MAX)?;
+        let request = Self {
+            event: json::from_str("the event", &written)?,
+            key: (command.keyed.as_ref())
+                .map(|keyed| (keyed.key.source.clone(), keyed.key.seq.clone())),
+            owner: command.owner.clone(),
+            version: command.version,
+        };
+        let again = request.event::<W>(command.action.name())?;
+        let is_same = event_data::<W::State>(&again)?.compared
+            == event_data::<W::State>(event)?.compared
+            && command.engine.binding.workflow.occurrence(&again) == command.occurrence;
+        if !is_same {
+            return Err(Error::Encoding(format!(
+                "`{}` cannot be parked, because its JSON reads back as another event",
+                command.action.name()
+            )));
+        }
+        json::to_string("a parked command", &request, usize::MAX)
+    }
+}
+
+/// A fact is the same under any key. Another command is the same if its key and content are.
+fn identity<W: Workflow>(command: &Command<W>) -> String {
+    let (owner, version) = (
+        format!("{:?}", command.owner),
+        format!("{:?}", command.version),
+    );
+    let same = match (&command.occurrence, &command.keyed) {
+        (Some(occurrence), _) => ["fact", occurrence, ""],
+        (None, Some(keyed)) => [&*keyed.key.source, &keyed.key.seq, &command.data],
+        (None, None) => ["", "", &command.data],
+    };
+    let hash = fingerprint::of(
+        [command.action.name(), &owner, &version]
+            .into_iter()
+            .chain(same),
+    );
+    hex::encode(&hash[..16])
+}
+
+impl Plan<'_> {
+    /// Parks the command unless it is parked already. `state` is `None` if it found no document.
+    pub(super) fn park<W: Workflow>(
+        &mut self,
+        command: &Command<W>,
+        document: &Arc<str>,
+        state: Option<&str>,
+    ) -> Result<(), Stop> {
+        let (Some(event), Some(longest)) = (command.action.event(), command.parks_for()) else {
+            return Ok(());
+        };
+        if matches!(command.origin, Origin::Parked { .. }) {
+            return Ok(());
+        }
+        let (at, hash) = (
+            self.cache.workflow(W::NAME, &command.engine.table),
+            identity(command),
+        );
+        let now_micros = self.now_micros();
+        let workflow = &mut self.cache.workflows[at];
+        let stored = workflow.parked_commands.want().copied();
+        let Some(others) = workflow
+            .documents
+            .get(document)
+            .and_then(|memory| memory.parked.as_ref())
+        else {
+            workflow.wanted.push((document.clone(), Need::Parked));
+            return Err(Stop::Unread);
+        };
+        let (stored, now_micros) = (stored.ok_or(Stop::Unread)?, now_micros?);
+        if others.iter().any(|(other, _)| *other == hash) {
+            return Ok(());
+        }
+        let planned = self
+            .writes
+            .parked
+            .iter()
+            .filter(|entry| entry.id.workflow == W::NAME)
+            .count();
+        for (limit, most, count) in [
+            (
+                "parked_per_document",
+                self.limits.parked_per_document,
+                others.len(),
+            ),
+            (
+                "parked_commands",
+                self.limits.parked_commands,
+                stored + planned,
+            ),
+        ] {
+            if count >= most {
+                return Err(Error::ParkingFull { limit, most }.into());
+            }
+        }
+        let place = others
+            .iter()
+            .map(|(_, place)| place.saturating_add(1))
+            .max()
+            .unwrap_or(0);
+        self.writes.parked.push(parked::Entry {
+            id: parked::Id {
+                workflow: W::NAME,
+                document: document.clone(),
+                hash: hash.clone(),
+            },
+            place,
+            event: command.action.name().into(),
+            occurrence: command.occurrence.clone().unwrap_or_default(),
+            request: ParkedRequest::of(command, event)?,
+            data: command.data.clone(),
+            metadata: command.metadata.json.clone(),
+            judged_in: parked::judged_in(state),
+            deadline_micros: now_micros + clock::micros(longest),
+            at_micros: now_micros,
+        });
+        let memory = self.memory_mut(at, document, matches!(command.origin, Origin::Link(_)));
+        memory.parked.get_or_insert_default().push((hash, place));
+        Ok(())
+    }
+}

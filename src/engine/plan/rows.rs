@@ -1,0 +1,157 @@
+//! The application's rows as a plan sees them, and when a request cannot share them with others.
+
+use std::sync::Arc;
+
+use sea_orm::{Condition, EntityTrait};
+
+use super::cache::{Filter, LockedRow, Slot};
+use super::{Plan, Stop, Undo};
+use crate::Error;
+use crate::engine::request::UserSql;
+use crate::store::DocumentId;
+use crate::store::changes::RowChange;
+use crate::store::documents::{AnyRow, Found, Table};
+
+/// What a request wants of a row.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// Rules read all of it.
+    Document,
+    /// A `take` or a `give` reads one integer.
+    Counter,
+}
+
+impl Plan<'_> {
+    /// The row as the requests so far have left it, or `None` if it does not exist.
+    pub(super) fn row(
+        &mut self,
+        table: &Arc<Table>,
+        id: &DocumentId,
+        access: Access,
+    ) -> Result<Option<Found>, Stop> {
+        let at = self.cache.table(table);
+        let has_no_triggers = self.refuse_triggers(at);
+        if !matches!(has_no_triggers, Err(Stop::CannotShare(_))) {
+            self.cache.tables[at].want_row(id, access == Access::Document);
+        }
+        has_no_triggers?;
+        let row = match self.cache.tables[at].slot(&id.text).ok_or(Stop::Unread)? {
+            Slot::Locked(row) => row.clone(),
+            Slot::Missing => return self.refuse_new_document(table, id).map(|()| None),
+            Slot::Held | Slot::Spelled(_) => return Err(Stop::Held),
+        };
+        if self.has_neighbours && self.is_out_of_date(at, &row, access)? {
+            return Err(Stop::CannotShare(None));
+        }
+        Ok(Some(row.found))
+    }
+
+    /// A trigger can read and change anything, and may put its work off until COMMIT.
+    pub(super) fn refuse_triggers(&mut self, table: usize) -> Result<(), Stop> {
+        if self.has_neighbours
+            && *self.cache.tables[table]
+                .has_triggers
+                .want()
+                .ok_or(Stop::Unread)?
+        {
+            return Err(Stop::CannotShare(Some(UserSql::Triggers)));
+        }
+        Ok(())
+    }
+
+    /// A row that is missing may be one that is about to be inserted.
+    fn refuse_new_document(&self, table: &Table, id: &DocumentId) -> Result<(), Stop> {
+        let mut new = self
+            .new_documents
+            .iter()
+            .filter(|new| new.table().quoted == table.quoted);
+        if self.has_neighbours {
+            return new.next().map_or(Ok(()), |_| Err(Stop::CannotShare(None)));
+        }
+        match new.any(|new| new.id().is_some_and(|new| new.text == id.text)) {
+            false => Ok(()),
+            true => Err(Error::Misuse(format!(
+                "a link leads to row `{}` of `{}`, which the same command is creating; that is a \
+                 cycle, so give the new row its values directly",
+                id.text, table.name
+            ))
+            .into()),
+        }
+    }
+
+    /// Whether the planned changes would leave the stored row different from the cached one.
+    fn is_out_of_date(&mut self, at: usize, row: &LockedRow, access: Access) -> Result<bool, Stop> {
+        let tables = &self.cache.tables;
+        let mut twins = tables
+            .iter()
+            .enumerate()
+            .filter(|(other, twin)| *other != at && twin.table.quoted == tables[at].table.quoted);
+        // Another entity for the same table has its own copy of the row.
+        if twins.any(|(_, twin)| matches!(twin.slot(&row.found.id.text), Some(Slot::Locked(copy)) if copy.changes > 0)) {
+            return Ok(true);
+        }
+        if row.changes == 0 || access == Access::Counter {
+            return Ok(false);
+        }
+        Ok(row.is_inexact
+            || self.cache.tables[at]
+                .shape
+                .want()
+                .ok_or(Stop::Unread)?
+                .settles_later)
+    }
+
+    /// `clock` is a column that onceflow sets to the time, whose rounding no rule depends on.
+    pub(super) fn change_row(
+        &mut self,
+        change: RowChange,
+        after: Arc<dyn AnyRow>,
+        clock: Option<usize>,
+    ) {
+        let at = self.cache.table(&change.table);
+        if let Some(Slot::Locked(row)) = self.cache.tables[at].rows.get_mut(&change.id.text) {
+            self.undo_log.push(Undo::Row(
+                at,
+                change.id.text.clone(),
+                Slot::Locked(row.clone()),
+            ));
+            row.found.row = Ok(after);
+            row.changes += 1;
+            row.is_inexact |= self.has_neighbours && !change.is_stored_exactly(clock);
+        }
+        self.writes.rows.push(change);
+    }
+
+    /// Whether a locked row matches a sweep's condition.
+    pub(super) fn matches<E: EntityTrait>(
+        &mut self,
+        table: &Arc<Table>,
+        id: &DocumentId,
+        condition: &Arc<Condition>,
+    ) -> Result<bool, Stop> {
+        let at = self.cache.table(table);
+        let cached = &mut self.cache.tables[at];
+        // SQL cannot see a change that is only planned.
+        if matches!(cached.slot(&id.text), Some(Slot::Locked(row)) if row.changes > 0) {
+            return Err(Stop::CannotShare(None));
+        }
+        let known = cached
+            .filters
+            .iter()
+            .position(|known| Arc::ptr_eq(&known.condition, condition));
+        let known = known.unwrap_or_else(|| {
+            cached.filters.push(Filter {
+                condition: condition.clone(),
+                query: Table::filter_query::<E>,
+                wanted: Vec::new(),
+                matches: Default::default(),
+            });
+            cached.filters.len() - 1
+        });
+        let filter = &mut cached.filters[known];
+        filter.matches.get(&id.text).copied().ok_or_else(|| {
+            filter.wanted.push(id.clone());
+            Stop::Unread
+        })
+    }
+}

@@ -1,0 +1,352 @@
+//! Requests wait here in a line for each document, until a lane takes them as a batch or they go
+//! alone. Both run in tasks of their own, so that no caller can drop a transaction half-way.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use tokio::runtime::{self, Handle};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::{alone, shared};
+use crate::engine::request::{Answer, Request};
+use crate::tx::{Context, refuse_inside_tx};
+use crate::{Error, Result, locked};
+
+const MAX_BATCH_REQUESTS: usize = 512;
+const MAX_BATCH_BYTES: usize = 4 << 20;
+
+/// Fewer documents than this are not worth dividing among lanes.
+const LEAST_DOCUMENTS: usize = 16;
+
+/// Lanes that start as soon as there is work, so that some work while others wait for their
+/// commits. More start only for a full batch.
+const EAGER_LANES: usize = 4;
+
+pub(crate) struct Scheduler {
+    /// A queue's tasks end with its runtime, so it must serve only callers that end with it too.
+    queues: Mutex<HashMap<runtime::Id, Queue>>,
+    max_lanes: usize,
+    /// Requests that go alone wait for one of these, for as long as it takes. Waiting for a
+    /// connection has a time limit.
+    alone_permits: Semaphore,
+}
+
+/// A workflow and a document.
+type Line = (&'static str, Arc<str>);
+
+pub(super) struct Job {
+    pub request: Arc<dyn Request>,
+    /// When it stops waiting for locks.
+    deadline: Instant,
+    reply: Option<Box<dyn FnOnce(Result<Answer>) + Send + Sync>>,
+}
+
+/// Jobs from the head of one line, of which at least the first has to run alone.
+pub(super) struct Aside {
+    pub line: Line,
+    pub jobs: VecDeque<Job>,
+    /// It met a lock that another transaction holds.
+    pub is_held: bool,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Every document that has jobs waiting or running.
+    lines: HashMap<Line, VecDeque<Job>>,
+    /// The lines with jobs waiting and none running. They are kept apart by workflow, and creates
+    /// from commands, because a batch of one kind takes the fewest statements.
+    ready: VecDeque<((&'static str, bool), VecDeque<Line>)>,
+    /// Lines to be given a task of their own.
+    going_alone: Vec<Aside>,
+    lanes: usize,
+    /// Lanes that have answered their callers, and will take a batch in a moment.
+    resting_lanes: usize,
+}
+
+impl Job {
+    pub fn line(&self) -> Line {
+        (self.request.workflow(), self.request.document().clone())
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        Instant::now() >= self.deadline
+    }
+
+    pub fn answer(mut self, answer: Result<Answer>) {
+        let reply = self.reply.take();
+        // First, so that its caller finds room for the next request.
+        drop(self);
+        if let Some(reply) = reply {
+            reply(answer);
+        }
+    }
+
+    fn runs_user_sql(&self) -> bool {
+        self.request.user_sql().get().is_some()
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.request.hints().waiting.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Queue {
+    /// Lets the first jobs of a line start, when none of the line's are running.
+    fn open(&mut self, line: Line) {
+        let Entry::Occupied(mut entry) = self.lines.entry(line.clone()) else {
+            return;
+        };
+        let Some(first) = entry.get().front() else {
+            entry.remove();
+            return;
+        };
+        if first.runs_user_sql() {
+            let count = entry
+                .get()
+                .iter()
+                .take_while(|job| job.runs_user_sql())
+                .count();
+            let jobs = entry.get_mut().drain(..count.max(1)).collect();
+            return self.going_alone.push(Aside {
+                line,
+                jobs,
+                is_held: false,
+            });
+        }
+        let kind = (line.0, first.request.is_create());
+        match self.ready.iter_mut().find(|(known, _)| *known == kind) {
+            Some((_, lines)) => lines.push_back(line),
+            None => self.ready.push_back((kind, [line].into())),
+        }
+    }
+
+    /// The next batch, and its lines. With one lane there is only one commit to share, so it takes
+    /// jobs of every kind.
+    fn take(&mut self, max_lanes: usize) -> (Vec<Job>, Vec<Line>) {
+        let most_lines = self
+            .lines
+            .len()
+            .div_ceil(max_lanes.min(EAGER_LANES))
+            .max(LEAST_DOCUMENTS);
+        let (mut jobs, mut taken, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let has_room =
+            |jobs: &[Job], bytes| jobs.len() < MAX_BATCH_REQUESTS && bytes < MAX_BATCH_BYTES;
+        while let Some((kind, mut lines)) = self.ready.pop_front() {
+            while let Some(line) =
+                lines.pop_front_if(|_| taken.len() < most_lines && has_room(&jobs, bytes))
+            {
+                let waiting = self.lines.entry(line.clone()).or_default();
+                while let Some(job) = waiting.pop_front_if(|_| has_room(&jobs, bytes)) {
+                    bytes += job.request.bytes();
+                    jobs.push(job);
+                }
+                taken.push(line);
+            }
+            let is_full = !lines.is_empty();
+            self.ready.extend(is_full.then_some((kind, lines)));
+            if is_full || max_lanes > 1 {
+                break;
+            }
+        }
+        (jobs, taken)
+    }
+
+    fn needs_lane(&self, max_lanes: usize) -> bool {
+        let ready: usize = self.ready.iter().map(|(_, lines)| lines.len()).sum();
+        let is_backed_up = ready > MAX_BATCH_REQUESTS * self.lanes;
+        let allowed = if is_backed_up {
+            max_lanes
+        } else {
+            max_lanes.min(EAGER_LANES)
+        };
+        ready > 0 && self.resting_lanes == 0 && self.lanes < allowed
+    }
+}
+
+impl Scheduler {
+    pub fn new(context: &Context) -> Arc<Self> {
+        let (store, connections) = (&context.store, context.store.share());
+        // The one writer has a queue of its own, in which each request waits until its deadline.
+        let (max_lanes, alone) = match store.has_one_writer() {
+            true => (1, Semaphore::MAX_PERMITS),
+            false => (connections, connections),
+        };
+        Arc::new(Self {
+            queues: Mutex::default(),
+            max_lanes,
+            alone_permits: Semaphore::new(alone),
+        })
+    }
+
+    /// Queues the request now. It runs, and `finish` sees its answer, whether or not the returned
+    /// future is awaited.
+    pub fn submit<T, F>(
+        self: &Arc<Self>,
+        context: &Arc<Context>,
+        request: Arc<dyn Request>,
+        finish: F,
+    ) -> Result<impl Future<Output = Result<T>> + use<T, F>>
+    where
+        T: Send + 'static,
+        F: FnOnce(Result<Answer>) -> Result<T> + Send + Sync + 'static,
+    {
+        refuse_inside_tx(context)?;
+        if context.tasks.is_closed() {
+            return Err(Error::ShutDown);
+        }
+        let (sender, receiver) = oneshot::channel();
+        let (limits, waiting) = (
+            &context.limits,
+            request.hints().waiting.fetch_add(1, Relaxed),
+        );
+        let job = Job {
+            request,
+            deadline: Instant::now() + limits.bounded_lock_wait(),
+            reply: Some(Box::new(move |answer| _ = sender.send(finish(answer)))),
+        };
+        if waiting >= limits.queued_commands {
+            return Err(Error::Overloaded(limits.queued_commands));
+        }
+        self.change_queue(context, |queue| match queue.lines.entry(job.line()) {
+            Entry::Occupied(line) => line.into_mut().push_back(job),
+            Entry::Vacant(line) => {
+                let line = line.insert_entry([job].into()).key().clone();
+                queue.open(line);
+            }
+        });
+        let lost = || Error::CommitUnknown(sea_orm::DbErr::Custom("the runtime shut down".into()));
+        Ok(receiver.map(move |answer| answer.unwrap_or_else(|_| Err(lost()))))
+    }
+
+    /// Changes this runtime's queue, and then starts the tasks that it needs.
+    fn change_queue<T>(
+        self: &Arc<Self>,
+        context: &Arc<Context>,
+        change: impl FnOnce(&mut Queue) -> T,
+    ) -> T {
+        let runtime = Handle::current().id();
+        let mut queues = locked(&self.queues);
+        let queue = queues.entry(runtime).or_default();
+        let result = change(queue);
+        let (asides, needs_lane) = (
+            std::mem::take(&mut queue.going_alone),
+            queue.needs_lane(self.max_lanes),
+        );
+        queue.lanes += usize::from(needs_lane);
+        if queue.lanes == 0 && queue.lines.is_empty() {
+            queues.remove(&runtime);
+        }
+        drop(queues);
+
+        let task = || Task {
+            scheduler: self.clone(),
+            context: context.clone(),
+            runtime: Some(runtime),
+        };
+        for aside in asides {
+            context.tasks.spawn(task().run_alone(aside));
+        }
+        if needs_lane {
+            context.tasks.spawn(task().run_lane());
+        }
+        result
+    }
+}
+
+/// Work that has been taken from a queue. If its runtime drops it, the queue goes too.
+struct Task {
+    scheduler: Arc<Scheduler>,
+    context: Arc<Context>,
+    /// `None` once it has finished.
+    runtime: Option<runtime::Id>,
+}
+
+impl Task {
+    fn change_queue<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        self.scheduler.change_queue(&self.context, change)
+    }
+
+    /// Runs batch after batch, until nothing is ready.
+    async fn run_lane(mut self) {
+        let mut was_resting = false;
+        loop {
+            let (batch, lines) = self.change_queue(|queue| {
+                queue.resting_lanes -= usize::from(was_resting && queue.resting_lanes > 0);
+                let (batch, lines) = queue.take(self.scheduler.max_lanes);
+                queue.lanes -= usize::from(batch.is_empty() && queue.lanes > 0);
+                (batch, lines)
+            });
+            if batch.is_empty() {
+                self.runtime = None;
+                return;
+            }
+            let asides = shared::run(&self.context, batch).await;
+            self.change_queue(|queue| {
+                // Both are in the order of the batch.
+                let mut asides = asides.into_iter().peekable();
+                for line in lines {
+                    match asides.next_if(|aside| aside.line == line) {
+                        Some(aside) => queue.going_alone.push(aside),
+                        None => queue.open(line),
+                    }
+                }
+                queue.resting_lanes += 1;
+            });
+            was_resting = true;
+            // The callers that were just answered get to send their next requests first.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn run_alone(
+        mut self,
+        Aside {
+            line,
+            mut jobs,
+            is_held,
+        }: Aside,
+    ) {
+        while let Some(job) = jobs.pop_front() {
+            let permit = match is_held {
+                true => None,
+                false => self.scheduler.alone_permits.acquire().await.ok(),
+            };
+            let answer = alone::run(&self.context, &job.request, job.deadline, is_held).await;
+            drop(permit);
+            if let Err(error @ Error::Conflict(_)) = &answer {
+                // They have waited for the same lock, for as long.
+                while let Some(behind) = jobs.pop_front_if(|job| job.is_overdue()) {
+                    behind.answer(Err(error.clone()));
+                }
+            }
+            job.answer(answer);
+            if is_held {
+                // The row has come free, so the rest can share a transaction again.
+                break;
+            }
+        }
+        self.change_queue(|queue| {
+            let waiting = queue.lines.entry(line.clone()).or_default();
+            jobs.into_iter()
+                .rev()
+                .for_each(|job| waiting.push_front(job));
+            queue.open(line);
+        });
+        self.runtime = None;
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        let queue = self
+            .runtime
+            .and_then(|runtime| locked(&self.scheduler.queues).remove(&runtime));
+        drop(queue);
+    }
+}

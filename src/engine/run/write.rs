@@ -1,0 +1,172 @@
+//! Writes a plan: the new documents first, and then everything else together.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::FutureExt;
+
+use crate::engine::plan::cache::{Lazy, Slot};
+use crate::engine::plan::{NewDocument, Plan};
+use crate::engine::request::Answer;
+use crate::store::documents::AnyRow;
+use crate::store::{Assumptions, Session, Writes};
+use crate::{Error, Result, Tx};
+
+/// Up to this many changes to one row are cheaper to write than to ask whether they can be merged.
+const FEW_CHANGES: usize = 4;
+
+#[derive(Default)]
+pub(super) struct Written {
+    /// The new documents' rows.
+    rows: Vec<Arc<dyn AnyRow>>,
+    /// A hook had to wait, for the database or anything else.
+    pub hooks_waited: bool,
+}
+
+impl Written {
+    /// Gives a create its row.
+    pub fn complete(&self, answer: Answer) -> Answer {
+        match answer {
+            Answer::Inserting(index) => Answer::Inserted(self.rows[index].clone()),
+            answer => answer,
+        }
+    }
+
+    /// Awaits a hook, and notes whether it had to wait.
+    pub async fn run_hook<F: Future + Unpin>(&mut self, mut hook: F) -> F::Output {
+        match (&mut hook).now_or_never() {
+            Some(result) => result,
+            None => {
+                self.hooks_waited = true;
+                hook.await
+            }
+        }
+    }
+}
+
+/// After an error nothing may commit, since a part may have been written.
+pub(super) async fn write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
+    let written = try_write(tx, plan).await;
+    written.map_err(|error| {
+        tx.session()
+            .broken()
+            .unwrap_or_else(|| tx.session().break_with(error))
+    })
+}
+
+async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
+    let session = tx.session();
+    let assumed = assumptions(session, plan).await?;
+    let now_micros = plan.cache.now_micros.get().copied().unwrap_or_default();
+    let mut new = std::mem::take(&mut plan.new_documents);
+    let mut written = Written::default();
+    if plan.has_neighbours {
+        written.rows = insert_in_sets(tx, &new).await?;
+    }
+    let mut changes_sent = 0;
+    for (index, document) in new.iter_mut().enumerate() {
+        if !plan.has_neighbours {
+            // An earlier change to the same table may be what makes room for it in a unique index.
+            let earlier = ..document.changes_before().saturating_sub(changes_sent);
+            if plan.writes.rows[earlier]
+                .iter()
+                .any(|change| change.table.quoted == document.table().quoted)
+            {
+                let mut first = Writes::default();
+                first.rows = plan.writes.rows.drain(earlier).collect();
+                changes_sent += first.rows.len();
+                first.send(session, &assumed, now_micros).await?;
+            }
+            written.run_hook(document.before_save(tx)).await?;
+            written
+                .rows
+                .extend(insert_in_sets(tx, std::slice::from_ref(document)).await?);
+        }
+        let row = written.rows[index].clone();
+        document.record(&*row, &mut plan.writes)?;
+        written.rows[index] = match plan.hooks.are_shut_out() {
+            false => written.run_hook(document.after_save(&*row, tx)).await?,
+            true => match plan
+                .hooks
+                .try_without_sql(async |tx| document.after_save(&*row, tx).await)
+            {
+                Ok(Some(saved)) => saved?,
+                _ => {
+                    document.hints().after_save_runs_sql.store(true, Relaxed);
+                    return Err(Error::Conflict(
+                        "an `after_save` needs a transaction of its own".into(),
+                    ));
+                }
+            },
+        };
+    }
+    plan.bells
+        .iter()
+        .for_each(|bell| session.ring_on_commit(bell));
+    std::mem::take(&mut plan.writes)
+        .send(session, &assumed, now_micros)
+        .await?;
+    for &(workflow, event, outcome) in &plan.linked {
+        crate::engine::report::count(workflow, event, outcome.into());
+    }
+    Ok(written)
+}
+
+/// Table by table, in the order in which each table first comes. Gives the rows in `new`'s order.
+async fn insert_in_sets(tx: &Tx, new: &[Box<dyn NewDocument>]) -> Result<Vec<Arc<dyn AnyRow>>> {
+    let mut rows = vec![None; new.len()];
+    for first in 0..new.len() {
+        if rows[first].is_some() {
+            continue;
+        } else if !tx.session().dialect.traits().returns_inserted_rows {
+            rows[first] = Some(new[first].insert(tx).await?);
+            continue;
+        }
+        let table = new[first].table();
+        let set: Vec<_> = (first..new.len())
+            .filter(|&at| Arc::ptr_eq(new[at].table(), table))
+            .collect();
+        let cells = set.iter().map(|&at| new[at].cells()).collect();
+        for (at, row) in set.iter().zip(table.insert(tx.session(), cells).await?) {
+            rows[*at] = Some(row);
+        }
+    }
+    Ok(rows.into_iter().flatten().collect())
+}
+
+/// Finds out what the writes need to know of the application's tables.
+async fn assumptions(session: &Session, plan: &mut Plan<'_>) -> Result<Assumptions> {
+    let (changes, new) = (&plan.writes.rows, &plan.new_documents);
+    let mut assumed = Assumptions::default();
+    for cached in &mut plan.cache.tables {
+        let is_written = changes
+            .iter()
+            .any(|change| Arc::ptr_eq(&change.table, &cached.table))
+            || new
+                .iter()
+                .any(|new| Arc::ptr_eq(new.table(), &cached.table));
+        if !is_written {
+            continue;
+        }
+        if plan.has_neighbours && cached.triggers_are_assumed {
+            assumed.without_triggers.push(cached.table.clone());
+        }
+        // One row of a command can be changed by the trigger of another.
+        if !plan.has_neighbours && !changes.is_empty() && changes.len() + new.len() > 1 {
+            assumed.has_triggers |= match cached.has_triggers.get() {
+                Some(&has_triggers) => has_triggers,
+                None => cached.table.read_triggers(session).await?,
+            };
+        }
+        let is_busy = |slot: &Slot| matches!(slot, Slot::Locked(row) if row.changes > FEW_CHANGES);
+        let shape = match std::mem::take(&mut cached.shape) {
+            Lazy::Read(shape) => shape,
+            _ if plan.has_neighbours && cached.rows.values().any(is_busy) => {
+                cached.table.read_shape(session).await?
+            }
+            _ => continue,
+        };
+        assumed.shapes.push((cached.table.clone(), shape));
+    }
+    Ok(assumed)
+}

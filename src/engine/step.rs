@@ -1,0 +1,123 @@
+//! What a rule chooses: a target, effects, and links to other rows.
+
+use sea_orm::{EntityTrait, PrimaryKeyTrait};
+
+use super::plan::Link;
+use super::{ActiveOf, EventOf, IdOf, Workflow};
+
+/// What [`Workflow::decide`] or [`Workflow::decide_create`] chose.
+///
+/// A **link** is a change to another row. A command and all that it links to commit together or
+/// not at all. Links are followed in the order given, and each sees what the earlier ones did.
+///
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
+/// # fn step(order_id: i64, payment_id: i64) -> Step<Orders> {
+/// Step::new()
+///     .emit(OrderEffect::SendReceipt)
+///     .fire::<Orders>(order_id, OrderEvent::Pay { payment_id })
+/// # } fn main() {}
+/// ```
+#[must_use]
+pub struct Step<W: Workflow> {
+    pub(super) target: Option<W::State>,
+    pub(super) effects: Vec<W::Effect>,
+    pub(super) links: Vec<Link<W::Refusal>>,
+}
+
+impl<W: Workflow> Step<W> {
+    /// Takes the event's only edge.
+    pub fn new() -> Self {
+        Self {
+            target: None,
+            effects: Vec::new(),
+            links: Vec::new(),
+        }
+    }
+
+    /// Takes the edge to `target`, for an event that has several.
+    pub fn to(target: W::State) -> Self {
+        Self {
+            target: Some(target),
+            ..Self::new()
+        }
+    }
+
+    /// Writes an effect to the outbox with the transition.
+    pub fn emit(mut self, effect: W::Effect) -> Self {
+        self.effects.push(effect);
+        self
+    }
+
+    /// Sends an event to another document, whose own workflow judges it. It needs no key or owner.
+    ///
+    /// This command goes on if the event is applied, already done or compensated, or is listed
+    /// because the other document's past is uncertain. Any other outcome fails this command with
+    /// [`Error::Unspent`](crate::Error::Unspent), and leaves its key free.
+    pub fn fire<Other: Workflow>(self, id: impl Into<IdOf<Other>>, event: EventOf<Other>) -> Self {
+        self.link(Link::fire::<Other>(id.into(), event, false))
+    }
+
+    /// As [`fire`](Self::fire), and this command goes on whatever the outcome. A fact that is early
+    /// or finds no document is parked.
+    pub fn fire_optional<Other: Workflow>(
+        self,
+        id: impl Into<IdOf<Other>>,
+        event: EventOf<Other>,
+    ) -> Self {
+        self.link(Link::fire::<Other>(id.into(), event, true))
+    }
+
+    /// Creates another document. If its [`decide_create`](Workflow::decide_create) refuses, this
+    /// command fails with [`Error::Refused`](crate::Error::Refused).
+    pub fn create<Other: Workflow>(self, row: ActiveOf<Other>) -> Self {
+        self.link(Link::create::<Other>(row))
+    }
+
+    /// Subtracts `amount` from an integer column, such as stock or a balance. If less remains, this
+    /// command is refused with `if_short`.
+    ///
+    /// A row that does not exist is [`Error::RowMissing`](crate::Error::RowMissing), and a negative
+    /// amount is [`Error::Amount`](crate::Error::Amount).
+    pub fn take<E: EntityTrait<Model: Sync + 'static>>(
+        self,
+        id: impl Into<<E::PrimaryKey as PrimaryKeyTrait>::ValueType>,
+        column: E::Column,
+        amount: impl TryInto<i64>,
+        if_short: W::Refusal,
+    ) -> Self {
+        self.link(Link::count::<E>(id.into(), column, amount, Some(if_short)))
+    }
+
+    /// Adds `amount` to an integer column. It fails as [`take`](Self::take) does, and also if the
+    /// column is NULL or cannot hold the sum.
+    pub fn give<E: EntityTrait<Model: Sync + 'static>>(
+        self,
+        id: impl Into<<E::PrimaryKey as PrimaryKeyTrait>::ValueType>,
+        column: E::Column,
+        amount: impl TryInto<i64>,
+    ) -> Self {
+        self.link(Link::count::<E>(id.into(), column, amount, None))
+    }
+
+    fn link(mut self, link: Link<W::Refusal>) -> Self {
+        self.links.push(link);
+        self
+    }
+}
+
+impl<W: Workflow> Default for Step<W> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<W: Workflow> std::fmt::Debug for Step<W> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Step")
+            .field("target", &self.target)
+            .field("effects", &self.effects.len())
+            .field("links", &self.links.len())
+            .finish()
+    }
+}

@@ -1,0 +1,133 @@
+//! Facts that have not come to an end: those that are parked, and those that wait for a person.
+
+use super::Documents;
+use super::queries::present;
+use crate::machine::OutcomeKind;
+use crate::store::unsettled::{self, Which, Why};
+use crate::store::{clock, occurrences, parked};
+use crate::{Error, IdOf, Metadata, Result, Time, Tx, Workflow, json};
+
+/// A command that waits for its document to move or to appear.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Parked<Id> {
+    /// The document, which may not exist.
+    pub document: Id,
+    /// The event's stored name.
+    pub event: String,
+    /// The event's occurrence.
+    pub occurrence: Option<String>,
+    /// The event's data.
+    pub data: serde_json::Value,
+    /// Who asked, and why.
+    pub metadata: Metadata,
+    /// When it was parked.
+    pub at: Time,
+    /// When it becomes late, if it ever does.
+    pub deadline: Option<Time>,
+}
+
+/// A fact that was neither applied nor compensated, so that a person has to settle it.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Unsettled<Id> {
+    /// Names it to [`Documents::resolve`].
+    pub id: i64,
+    /// The document, which may not exist.
+    pub document: Id,
+    /// The event's stored name.
+    pub event: String,
+    /// The event's occurrence. Only a command that was parked on request can have none.
+    pub occurrence: Option<String>,
+    /// Why onceflow could not settle it.
+    pub why: Why,
+    /// The event's data.
+    pub data: serde_json::Value,
+    /// Who asked, and why.
+    pub metadata: Metadata,
+    /// When it was reported.
+    pub at: Time,
+}
+
+impl<W: Workflow> Documents<W> {
+    /// The oldest `limit` parked commands.
+    pub async fn parked(&self, limit: u32) -> Result<Vec<Parked<IdOf<W>>>> {
+        let entries =
+            parked::list(&self.0.context.reader().await?, W::NAME, None, limit.into()).await?;
+        let decode = |entry: parked::Entry| {
+            Ok(Parked {
+                document: self.decode_id(&entry.id.document)?,
+                event: entry.event,
+                occurrence: present(entry.occurrence),
+                data: json::from_str("a parked command's data", &entry.data)?,
+                metadata: json::from_str("a parked command's metadata", &entry.metadata)?,
+                at: clock::time(entry.at_micros),
+                deadline: (entry.deadline_micros < parked::NO_DEADLINE)
+                    .then(|| clock::time(entry.deadline_micros)),
+            })
+        };
+        entries.into_iter().map(decode).collect()
+    }
+
+    /// The oldest `limit` facts that wait for a person. Each stays until it is [resolved](Self::resolve).
+    ///
+    /// ```no_run
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
+    /// # async fn example(orders: Documents<Orders>) -> Result<()> {
+    /// for fact in orders.unsettled(100).await? {
+    ///     println!("order {}: {} {}, {:?}", fact.document, fact.event, fact.data, fact.why);
+    ///     orders.resolve(fact.id, "ada", "returned by bank transfer").await?;
+    /// }
+    /// # Ok(()) } fn main() {}
+    /// ```
+    pub async fn unsettled(&self, limit: u32) -> Result<Vec<Unsettled<IdOf<W>>>> {
+        let reader = self.0.context.reader().await?;
+        let entries = unsettled::open(&reader, W::NAME, Which::Oldest(limit.into())).await?;
+        let decode = |(id, entry): (i64, unsettled::Entry)| {
+            Ok(Unsettled {
+                id,
+                document: self.decode_id(&entry.document)?,
+                event: entry.event,
+                occurrence: present(entry.occurrence),
+                why: entry.why,
+                data: json::from_str("an unsettled fact's data", &entry.data)?,
+                metadata: json::from_str("an unsettled fact's metadata", &entry.metadata)?,
+                at: clock::time(entry.at_micros),
+            })
+        };
+        entries.into_iter().map(decode).collect()
+    }
+
+    /// Records that a person has settled a fact, and takes it off the list. It moves no money, and
+    /// the fact is never applied or compensated afterwards. Returns false if it is not on the list.
+    pub async fn resolve(&self, id: i64, who: &str, why: &str) -> Result<bool> {
+        let resolution = serde_json::json!({ "who": who, "why": why });
+        let limit = self.0.context.limits.payload_bytes;
+        let resolution = json::to_string("the bytes of a resolution", &resolution, limit)?;
+        let resolve = async |tx: &Tx| {
+            let session = tx.session();
+            let Some((_, entry)) = unsettled::open(session, W::NAME, Which::WithId(id))
+                .await?
+                .pop()
+            else {
+                return Ok::<_, Error>(false);
+            };
+            // Until now its sender was free to report it again.
+            if entry.why == Why::NeverRetried {
+                let (document, occurrence) = (entry.document.clone(), entry.occurrence.clone());
+                let outcome = OutcomeKind::TooLate;
+                let settled = occurrences::Settled {
+                    workflow: W::NAME,
+                    document,
+                    occurrence,
+                    outcome,
+                };
+                if !occurrences::settle(session, settled).await? {
+                    return Ok(false);
+                }
+            }
+            unsettled::resolve(session, id, &entry, &resolution).await
+        };
+        Tx::run(&self.0.context, resolve).await
+    }
+}

@@ -1,0 +1,238 @@
+//! Judges parked commands again: when their document has moved or appeared, and at their deadline.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::Documents;
+use crate::engine::command::{Action, Origin};
+use crate::engine::plan::ParkedRequest;
+use crate::machine::OutcomeKind;
+use crate::queue::{Claim, Ending, Handler, Report};
+use crate::store::parked::{self, Entry};
+use crate::store::unsettled::{self, Why};
+use crate::store::{Lock, Session, due, occurrences};
+use crate::{Error, Outcome, OutcomeOf, Result, Tx, Workflow, json};
+
+const DOCUMENTS_PER_LOOK: i64 = 500;
+
+pub(super) struct ParkedCommands<W: Workflow>(pub Documents<W>);
+
+#[async_trait::async_trait]
+impl<W: Workflow> Handler for ParkedCommands<W> {
+    /// Compares each document with where it stood when its commands were judged. A transition
+    /// therefore costs nothing, and it does not matter what code moved or inserted the row.
+    async fn find_work(&self) -> Result<()> {
+        let (context, mut after) = (&self.0.0.context, None);
+        loop {
+            let reader = context.reader().await?;
+            let mut page =
+                parked::page(&reader, W::NAME, after.as_deref(), DOCUMENTS_PER_LOOK).await?;
+            let moved = self.moved(&reader, &page).await?;
+            drop(reader);
+            if !moved.is_empty() {
+                let queue = due::parked_queue(W::NAME);
+                context
+                    .autocommit(async |session: &Session| due::wake(session, &queue, &moved).await)
+                    .await?;
+            }
+            if page.len() < DOCUMENTS_PER_LOOK as usize {
+                return Ok(());
+            }
+            after = page.pop().map(|(document, _)| document);
+        }
+    }
+
+    fn handle(self: Arc<Self>, claim: Claim) -> BoxFuture<'static, Report> {
+        Box::pin(async move {
+            match self.judge_all(&claim.entry.document).await {
+                Ok(None) => Report::new(claim.entry.pending, Ending::Done),
+                Ok(Some(deadline)) => Report::new(0, Ending::Until(deadline)),
+                Err(error @ (Error::Encoding(_) | Error::UnknownState { .. })) => {
+                    Report::new(0, Ending::Passed(error.to_string()))
+                }
+                Err(error) => Report::new(0, Ending::Failed(error.to_string())),
+            }
+        })
+    }
+}
+
+impl<W: Workflow> ParkedCommands<W> {
+    async fn moved<'a>(
+        &self,
+        reader: &Session,
+        page: &'a [(String, [String; 2])],
+    ) -> Result<Vec<&'a str>> {
+        let engine = &self.0.0.engine;
+        let ids: Vec<_> = page
+            .iter()
+            .filter_map(|(id, _)| engine.table.decode_id(id).ok())
+            .collect();
+        let rows = engine
+            .table
+            .read(reader, &ids.iter().collect::<Vec<_>>(), Lock::None)
+            .await?;
+        // The table's collation may match an id to a row that spells it in another way.
+        let loosely = |id: &str| id.trim_end().to_lowercase();
+        let (mut states, mut other_spellings) = (HashMap::new(), HashMap::new());
+        for found in &rows {
+            let is_hidden = engine
+                .open(found)
+                .is_ok_and(|(row, _)| !engine.binding.workflow.visible(row));
+            let state =
+                parked::judged_in(engine.stored_state(found).filter(|_| !is_hidden).as_deref());
+            match page.iter().any(|(id, _)| **id == *found.id.text) {
+                true => states.insert(found.id.text.to_string(), state),
+                false => other_spellings.insert(loosely(&found.id.text), state),
+            };
+        }
+        let has_moved = |(id, judged_in): &&(String, [String; 2])| {
+            let state = states.get(id).or_else(|| other_spellings.get(&loosely(id)));
+            judged_in
+                .iter()
+                .any(|judged_in| judged_in != state.map_or("", String::as_str))
+        };
+        Ok(page
+            .iter()
+            .filter(has_moved)
+            .map(|(id, _)| id.as_str())
+            .collect())
+    }
+
+    /// Gives the next deadline, or `None` if nothing stays parked. One command that fails does not
+    /// keep the others from being judged.
+    pub async fn judge_all(&self, document: &str) -> Result<Option<i64>> {
+        let reader = self.0.0.context.reader().await?;
+        let mut waiting = parked::list(&reader, W::NAME, Some(document), i64::MAX).await?;
+        let now_micros = reader.now().await?;
+        drop(reader);
+        // One command can make an earlier one legal, so nothing is called overdue while any moves.
+        let mut applies_deadlines = false;
+        loop {
+            let (count, mut failure) = (waiting.len(), None);
+            for mut entry in std::mem::take(&mut waiting) {
+                let is_overdue = applies_deadlines && entry.deadline_micros <= now_micros;
+                match self.judge(&mut entry, is_overdue).await {
+                    Ok(true) => continue,
+                    Ok(false) => {}
+                    Err(error) => failure = Some(error),
+                }
+                waiting.push(entry);
+            }
+            let deadline = waiting.iter().map(|entry| entry.deadline_micros).min();
+            if waiting.len() < count && !waiting.is_empty() {
+                applies_deadlines = false;
+            } else if !applies_deadlines && deadline.is_some_and(|deadline| deadline <= now_micros)
+            {
+                applies_deadlines = true;
+            } else {
+                return failure.map_or(Ok(deadline), Err);
+            }
+        }
+    }
+
+    /// Returns whether the command is no longer parked.
+    async fn judge(&self, entry: &mut Entry, is_overdue: bool) -> Result<bool> {
+        let outcome = match self.fire(entry, is_overdue, true).await {
+            // Another request has taken its key since. A fact has happened all the same.
+            Err(Error::KeyReused) if !entry.occurrence.is_empty() => {
+                self.fire(entry, is_overdue, false).await
+            }
+            outcome => outcome,
+        };
+        let why = match outcome {
+            Ok(outcome) if outcome.is_replay() => None,
+            Err(Error::KeyReused) => None,
+            // The command's own transaction has deleted its row.
+            Ok(outcome) if outcome.kind().spends_key() => return Ok(true),
+            Ok(outcome) if outcome.is_parked() && !is_overdue => {
+                let state = outcome
+                    .state()
+                    .map(|state| self.0.0.engine.binding.stored(state));
+                let judged_in = parked::judged_in(state);
+                if judged_in != entry.judged_in {
+                    let note = async |session: &Session| {
+                        parked::set_judged_in(session, &entry.id, &judged_in).await
+                    };
+                    self.0.0.context.autocommit(note).await?;
+                    entry.judged_in = judged_in;
+                }
+                return Ok(false);
+            }
+            Ok(Outcome::NotFound { is_parked }) => {
+                // Nothing may be recorded on another owner's document.
+                return self.unpark(entry, Some(Why::NoDocument), is_parked).await;
+            }
+            Ok(_) => Some(Why::CouldNotBeJudged),
+            Err(error) if is_overdue && !error.is_transient() => Some(Why::CouldNotBeJudged),
+            Err(error) => return Err(error),
+        };
+        self.unpark(entry, why, true).await
+    }
+
+    async fn fire(&self, entry: &Entry, is_overdue: bool, has_key: bool) -> Result<OutcomeOf<W>> {
+        let request: ParkedRequest = json::from_str("a parked command", &entry.request)?;
+        let document = self.0.0.engine.table.decode_id(&entry.id.document);
+        let mut command = self
+            .0
+            .command(document, Action::Event(request.event::<W>(&entry.event)?));
+        let options = &mut command.options;
+        options.key = request.key.filter(|_| has_key).map(Into::into);
+        (options.owner, options.version) = (request.owner.map(Into::into), request.version);
+        options.metadata = json::from_str("a parked command's metadata", &entry.metadata)?;
+        options.origin = Origin::Parked {
+            id: entry.id.clone(),
+            is_overdue,
+        };
+        command.await
+    }
+
+    /// Deletes the command, and lists it for a person if there is a reason `why`. A person may then
+    /// return the money, so with `settles` its occurrence is kept from ever being applied.
+    async fn unpark(&self, entry: &Entry, why: Option<Why>, settles: bool) -> Result<bool> {
+        let Entry { id, occurrence, .. } = entry;
+        let unpark = async |tx: &Tx| {
+            let (session, mut is_ours) = (tx.session(), false);
+            for delete in parked::delete(session.dialect, std::slice::from_ref(id)).into_iter() {
+                is_ours = session.execute(delete).await? == 1;
+            }
+            let Some(why) = why.filter(|_| is_ours) else {
+                return Ok(());
+            };
+            let (workflow, document) = (W::NAME, id.document.clone());
+            if settles && !occurrence.is_empty() {
+                let (document, occurrence, outcome) =
+                    (document.clone(), occurrence.clone(), OutcomeKind::TooLate);
+                if !occurrences::settle(
+                    session,
+                    occurrences::Settled {
+                        workflow,
+                        document,
+                        occurrence,
+                        outcome,
+                    },
+                )
+                .await?
+                {
+                    return Ok(());
+                }
+            }
+            let listed = unsettled::Entry {
+                workflow,
+                document,
+                event: entry.event.clone(),
+                occurrence: occurrence.clone(),
+                why,
+                data: entry.data.clone(),
+                metadata: entry.metadata.clone(),
+                at_micros: entry.at_micros,
+            };
+            session
+                .execute_all(unsettled::insert(session.dialect, vec![listed]))
+                .await
+                .map(drop)
+        };
+        Tx::run(&self.0.0.context, unpark).await.map(|()| true)
+    }
+}

@@ -1,0 +1,117 @@
+//! Sends several statements in one round trip, and tells their results apart.
+
+use sea_orm::{DbErr, QueryResult};
+
+use super::driver::Connection;
+use super::failure::{self, Failure};
+use super::{Session, lost_race};
+use crate::Result;
+use crate::store::Sql;
+use crate::store::dialect::{Bundle, Counts};
+
+/// The count of each statement that was sent, and the rows that they returned.
+type Sent = (Vec<u64>, Vec<QueryResult>);
+
+impl Session {
+    /// Runs statements in as few round trips as the database allows. Gives the number of rows that
+    /// each counted one wrote or found. A duplicate in onceflow's tables means that a race was lost.
+    pub async fn execute_all(&self, statements: Vec<Sql>) -> Result<Vec<u64>> {
+        let sent = self.send_all(statements).await?;
+        sent.map(|(counts, _)| counts).map_err(|error| {
+            let is_lost =
+                Failure::of(&error) == Failure::Duplicate && !failure::names_foreign_index(&error);
+            self.break_with(if is_lost { lost_race() } else { error.into() })
+        })
+    }
+
+    /// As `execute_all`, for queries that each follow the last. Gives all of their rows.
+    pub(in crate::store) async fn fetch_all(
+        &self,
+        mut queries: Vec<Sql>,
+    ) -> Result<Vec<QueryResult>> {
+        for query in &mut queries {
+            (query.is_query, query.must_follow) = (true, true);
+        }
+        let sent = self.send_all(queries).await?;
+        sent.map(|(_, rows)| rows)
+            .map_err(|error| self.break_with(error.into()))
+    }
+
+    async fn send_all(&self, mut statements: Vec<Sql>) -> Result<Result<Sent, DbErr>> {
+        for sql in &mut statements {
+            sql.prepend(&self.dialect.prefix(self.wait_for(sql)));
+        }
+        let bundles = match self.is_callers {
+            true => statements.into_iter().map(Bundle::from).collect(),
+            false => self.dialect.bundle(statements),
+        };
+        let mut sent = Sent::default();
+        for bundle in bundles {
+            let send =
+                async |connection: &mut Connection| self.send(connection, bundle, &mut sent).await;
+            if let Err(error) = self.call(send).await? {
+                return Ok(Err(error));
+            }
+        }
+        Ok(Ok(sent))
+    }
+
+    async fn send(
+        &self,
+        connection: &mut Connection,
+        bundle: Bundle,
+        sent: &mut Sent,
+    ) -> Result<(), DbErr> {
+        let Bundle {
+            sql,
+            queries,
+            counts,
+        } = bundle;
+        let (is_query, is_cached) = (queries.last() == Some(&true), !sql.is_one_off);
+        let statement = self.within_range(sql.into_statement(self.dialect))?;
+        let (each, rows) = match self.is_callers {
+            true if is_query => {
+                let rows = connection.fetch(statement).await?;
+                (vec![(0, rows.len() as u64)], rows)
+            }
+            true => (
+                vec![(
+                    connection
+                        .execute(statement, is_cached)
+                        .await?
+                        .rows_affected(),
+                    0,
+                )],
+                Vec::new(),
+            ),
+            false => connection
+                .send(statement, is_cached)
+                .await
+                .map(|reply| (reply.counts, reply.rows))?,
+        };
+        if counts == Counts::InRow {
+            let row = rows.first().ok_or(DbErr::RecordNotInserted)?;
+            for index in 0..queries.len() {
+                sent.0.push(row.try_get_by_index::<i64>(index)? as u64);
+            }
+            return Ok(());
+        }
+        let uncounted = if counts == Counts::OfLast {
+            queries.len() - 1
+        } else {
+            0
+        };
+        if uncounted + each.len() != queries.len() {
+            return Err(DbErr::Custom(
+                "a statement gave no count of its rows".into(),
+            ));
+        }
+        let each = std::iter::repeat_n((0, 0), uncounted)
+            .chain(each)
+            .zip(queries);
+        let count = |((written, found), is_query)| if is_query { found } else { written };
+        sent.0.extend(each.map(count));
+        sent.1.extend(rows);
+        Ok(())
+    }
+}

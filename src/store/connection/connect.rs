@@ -1,0 +1,40 @@
+//! Safe settings for a pool that onceflow opens.
+
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use sea_orm::{ConnectOptions, Database, DatabaseConnection};
+
+use super::failure::Failure;
+use crate::store::dialect;
+use crate::{Error, Result};
+
+pub(crate) async fn connect(url: &str) -> Result<DatabaseConnection> {
+    // When two processes switch a new SQLite file to WAL together, one fails without waiting.
+    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(50));
+    let connected = (|| Database::connect(connect_options(url)))
+        .retry(pauses.with_jitter().with_max_times(10))
+        .when(|error| Failure::of(error) == Failure::LockWait);
+    // sea-orm quotes a URL that it cannot use, password and all.
+    let unavailable = |message: String| Error::Unavailable(message.replace(url.trim(), "…"));
+    connected
+        .await
+        .map_err(|error| unavailable(error.to_string()))
+}
+
+/// The options that [`Flow::connect`](crate::Flow::connect) opens a pool with, to adjust or to
+/// open one yourself.
+///
+/// A server gets 16 connections. A SQLite file gets 8, is created if the URL names no `mode`, and
+/// uses WAL with `synchronous = FULL`. Statements are not logged.
+pub fn connect_options(url: &str) -> ConnectOptions {
+    let url = url.trim();
+    let mut options = ConnectOptions::new(url);
+    options
+        .max_connections(16)
+        .acquire_timeout(Duration::from_secs(10))
+        .test_before_acquire_if_idle_for(Duration::from_secs(1))
+        .sqlx_logging(false);
+    dialect::configure(url, &mut options);
+    options
+}

@@ -1,0 +1,407 @@
+//! A connection in use, which remembers whether its transaction can still be trusted.
+
+use std::sync::{Arc, Mutex};
+
+use sea_orm::{DatabaseTransaction, DbBackend, DbErr, ExecResult, QueryResult, Statement, Value};
+use tokio::sync::watch;
+
+use super::Store;
+use super::driver::Connection;
+use super::failure::Failure;
+use super::spares::Spares;
+use crate::store::{Dialect, LockWait, Row, Sql, sql};
+use crate::{Error, Result, locked};
+
+/// Rung after COMMIT, so that a worker in this process need not wait for its next poll.
+pub(crate) type Bell = Arc<watch::Sender<()>>;
+
+pub(crate) struct Session {
+    pub dialect: &'static dyn Dialect,
+    /// `None` where onceflow has not begun a transaction, and so sets no limit.
+    pub wait: Option<LockWait>,
+    /// The transaction is the caller's, at an isolation level of their choice.
+    pub is_callers: bool,
+    /// Where the connection goes afterwards, if it is outside any transaction.
+    pub(super) spares: Option<Arc<Spares>>,
+    connection: tokio::sync::Mutex<Option<Connection>>,
+    broken: Mutex<Option<Error>>,
+    bells: Mutex<Vec<Bell>>,
+    #[cfg(feature = "testing")]
+    pub(super) probe: Option<super::probe::Probe>,
+}
+
+/// Breaks the session unless it is defused, which a dropped future never does.
+pub(crate) struct Fuse<'a>(Option<&'a Session>);
+
+impl Fuse<'_> {
+    pub fn defuse(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Fuse<'_> {
+    fn drop(&mut self) {
+        if let Some(session) = self.0 {
+            session.break_with(Error::Interrupted);
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(spares) = &self.spares
+            && let Some(Connection::Pooled(connection)) = self.connection.get_mut().take()
+        {
+            let keep = self.broken().is_none() && spares.wants(&connection);
+            spares.after_use(connection, keep, None);
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn new(
+        dialect: &'static dyn Dialect,
+        wait: Option<LockWait>,
+        connection: Connection,
+    ) -> Self {
+        Self {
+            dialect,
+            wait,
+            is_callers: matches!(connection, Connection::Caller(_)),
+            spares: None,
+            connection: Some(connection).into(),
+            broken: Mutex::default(),
+            bells: Mutex::default(),
+            #[cfg(feature = "testing")]
+            probe: None,
+        }
+    }
+
+    pub fn backend(&self) -> DbBackend {
+        self.dialect.backend()
+    }
+
+    /// Why no further statement may run. After an error some databases have ended the
+    /// transaction, and would commit the next statement by itself.
+    pub fn broken(&self) -> Option<Error> {
+        locked(&self.broken).clone()
+    }
+
+    pub fn break_with(&self, error: Error) -> Error {
+        let mut broken = locked(&self.broken);
+        if broken.as_ref().is_none_or(can_be_undone) {
+            *broken = Some(error.clone());
+        }
+        error
+    }
+
+    pub fn fuse(&self) -> Fuse<'_> {
+        Fuse(Some(self))
+    }
+
+    pub fn ring_on_commit(&self, bell: &Bell) {
+        let mut bells = locked(&self.bells);
+        if !bells.iter().any(|known| Arc::ptr_eq(known, bell)) {
+            bells.push(bell.clone());
+        }
+    }
+
+    /// Ends a SELECT that must see the latest rows. A plain one does, except on MySQL under the
+    /// caller's REPEATABLE READ.
+    pub fn latest(&self) -> &'static str {
+        if self.may_read_stale() {
+            self.dialect.traits().share_lock
+        } else {
+            ""
+        }
+    }
+
+    /// Whether even a locking read misses the rows that are newer than the caller's snapshot.
+    pub async fn is_blind_to_new_rows(&self) -> Result<bool> {
+        match self.dialect.traits().is_blind_to_new_rows {
+            Some(query) if self.is_callers => self.finds(sql!(query)).await,
+            _ => Ok(false),
+        }
+    }
+
+    /// Whether the transaction works for many callers, and so must not wait long for a lock.
+    pub fn is_shared(&self) -> bool {
+        self.wait.is_some_and(|wait| !wait.is_long())
+    }
+
+    pub fn may_read_stale(&self) -> bool {
+        self.is_callers && self.dialect.traits().locks_to_read_latest
+    }
+
+    /// The outer error is a refusal to run; the inner one is the database's.
+    pub(super) async fn call<T>(
+        &self,
+        call: impl AsyncFnOnce(&mut Connection) -> Result<T, DbErr>,
+    ) -> Result<Result<T, DbErr>> {
+        #[cfg(feature = "testing")]
+        self.pass_probe().await;
+        let mut connection = self.connection.lock().await;
+        if let Some(error) = self.broken() {
+            return Err(error);
+        }
+        let connection = connection.as_mut().ok_or_else(ended)?;
+        let fuse = self.fuse();
+        let result = match connection.open().await {
+            Ok(()) => Ok(call(connection).await),
+            Err(error) => Err(self.break_with(error)),
+        };
+        fuse.defuse();
+        result
+    }
+
+    /// Takes SQLite's write lock, which otherwise waits for the first statement.
+    pub async fn begin_now(&self) -> Result<()> {
+        let begun = self.attempt_begin().await?;
+        begun.map_err(|error| self.break_with(error.into()))
+    }
+
+    /// As `begin_now`, and can be called again after a failure.
+    pub(in crate::store) async fn attempt_begin(&self) -> Result<Result<(), DbErr>> {
+        self.call(async |connection| connection.begin_now().await)
+            .await
+    }
+
+    /// Gives a statement that sea-orm built its wait, and refuses a value that sea-query would panic on.
+    fn checked(
+        &self,
+        mut statement: Statement,
+        wait: Option<LockWait>,
+    ) -> Result<Statement, DbErr> {
+        statement.sql.insert_str(0, &self.dialect.prefix(wait));
+        self.within_range(statement)
+    }
+
+    pub(super) fn within_range(&self, statement: Statement) -> Result<Statement, DbErr> {
+        let too_large =
+            |value: &Value| matches!(value, Value::BigUnsigned(Some(n)) if *n > i64::MAX as u64);
+        let is_too_large = statement
+            .values
+            .as_ref()
+            .is_some_and(|values| values.iter().any(too_large));
+        if is_too_large && !self.dialect.traits().has_unsigned_integers {
+            return Err(DbErr::Type(
+                "a u64 above i64::MAX does not fit this database's integers".into(),
+            ));
+        }
+        Ok(statement)
+    }
+
+    /// In a shared transaction only contended statements wait at all. A query that is not one skips
+    /// held rows or takes no lock, and MariaDB would fail it if it were given a wait of zero.
+    pub(super) fn wait_for(&self, sql: &Sql) -> Option<LockWait> {
+        match self.wait {
+            Some(LockWait::Never | LockWait::Briefly) if sql.is_contended => {
+                Some(LockWait::Briefly)
+            }
+            Some(LockWait::Never | LockWait::Briefly) => (!sql.is_query).then_some(LockWait::Never),
+            wait => wait,
+        }
+    }
+
+    /// Runs a statement, and leaves it to the caller to judge a failure.
+    pub(in crate::store) async fn attempt(&self, sql: Sql) -> Result<Result<u64, DbErr>> {
+        let wait = self.wait_for(&sql);
+        self.attempt_waiting(sql, wait).await
+    }
+
+    /// As `attempt`, with its own wait where the database can give one statement that.
+    pub(in crate::store) async fn attempt_waiting(
+        &self,
+        sql: Sql,
+        wait: Option<LockWait>,
+    ) -> Result<Result<u64, DbErr>> {
+        let is_cached = !sql.is_one_off;
+        let statement = self.checked(sql.into_statement(self.dialect), wait);
+        let done = self.call(async |connection| connection.execute(statement?, is_cached).await);
+        Ok(done.await?.map(|done| done.rows_affected()))
+    }
+
+    /// As `attempt`, for a query that sea-orm built.
+    pub(in crate::store) async fn attempt_built(
+        &self,
+        statement: Statement,
+        wait: Option<LockWait>,
+    ) -> Result<Result<Vec<QueryResult>, DbErr>> {
+        let statement = self.checked(statement, wait);
+        self.call(async |connection| connection.fetch(statement?).await)
+            .await
+    }
+
+    /// Inserts one row unless its key is taken, and says whether it did.
+    pub(in crate::store) async fn insert_if_absent(&self, mut insert: Sql) -> Result<bool> {
+        if self.dialect.traits().has_on_conflict {
+            insert.push(" ON CONFLICT DO NOTHING");
+        }
+        match self.attempt(insert).await? {
+            Ok(rows) => Ok(rows == 1),
+            Err(error) if Failure::of(&error) == Failure::Duplicate => Ok(false),
+            Err(error) => Err(self.break_with(error.into())),
+        }
+    }
+
+    pub async fn execute(&self, sql: Sql) -> Result<u64> {
+        self.attempt(sql)
+            .await?
+            .map_err(|error| self.break_with(error.into()))
+    }
+
+    pub async fn fetch(&self, mut sql: Sql) -> Result<Vec<Row>> {
+        sql.is_query = true;
+        let wait = self.wait_for(&sql);
+        let rows = self
+            .attempt_built(sql.into_statement(self.dialect), wait)
+            .await?;
+        let rows = rows.map_err(|error| self.break_with(error.into()))?;
+        Ok(rows
+            .into_iter()
+            .map(|row| Row::new(row, self.dialect))
+            .collect())
+    }
+
+    /// Whether a query has any row.
+    pub async fn finds(&self, sql: Sql) -> Result<bool> {
+        Ok(!self.fetch(sql).await?.is_empty())
+    }
+
+    /// Fetches rows, and reads each with `read`.
+    pub async fn read<T, C: FromIterator<T>>(
+        &self,
+        sql: Sql,
+        read: impl Fn(&mut Row) -> Result<T>,
+    ) -> Result<C> {
+        self.fetch(sql).await?.iter_mut().map(read).collect()
+    }
+
+    /// The store's clock, in microseconds since 1970.
+    pub async fn now(&self) -> Result<i64> {
+        let clock = sql!(format!("SELECT {}", self.dialect.now()));
+        let now: Vec<i64> = self.read(clock, Row::get).await?;
+        now.first()
+            .copied()
+            .ok_or_else(|| Error::Encoding("the store gave no time".into()))
+    }
+
+    pub async fn script(&self, script: &str) -> Result<()> {
+        let script = &format!("{}{script}", self.dialect.prefix(None));
+        let done = self
+            .call(async |connection| connection.script(script).await)
+            .await?;
+        done.map(drop)
+            .map_err(|error| self.break_with(error.into()))
+    }
+
+    /// Runs a script that rolls back past a failed statement, after which work can go on.
+    pub async fn undo(&self, script: &str) -> Result<()> {
+        let cause = locked(&self.broken).take_if(|error| can_be_undone(error));
+        let undone = self.script(script).await;
+        // The savepoint is gone if the failure ended the transaction, and the failure says why.
+        undone.map_err(|error| cause.map_or(error, |cause| self.break_with(cause)))
+    }
+
+    /// Runs something for the application, which expects sea-orm's own errors.
+    async fn call_for_user<T>(
+        &self,
+        call: impl AsyncFnOnce(&mut Connection) -> Result<T, DbErr>,
+    ) -> Result<T, DbErr> {
+        let refused = |cause| {
+            DbErr::Custom(format!(
+                "this transaction takes no more statements: {cause}"
+            ))
+        };
+        let result = self.call(call).await.map_err(refused)?;
+        result.inspect_err(|error| _ = self.break_with(error.clone().into()))
+    }
+
+    pub async fn user_execute(&self, statement: Statement) -> Result<ExecResult, DbErr> {
+        let statement = self.checked(statement, self.user_wait());
+        self.call_for_user(async |connection| connection.execute(statement?, true).await)
+            .await
+    }
+
+    pub async fn user_fetch(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
+        let statement = self.checked(statement, self.user_wait());
+        self.call_for_user(async |connection| connection.fetch(statement?).await)
+            .await
+    }
+
+    /// A brief wait would also limit how long the statement may work.
+    fn user_wait(&self) -> Option<LockWait> {
+        self.wait.map(|wait| {
+            if wait.is_long() {
+                wait
+            } else {
+                LockWait::Never
+            }
+        })
+    }
+
+    pub async fn user_script(&self, script: &str) -> Result<ExecResult, DbErr> {
+        let script = &format!("{}{script}", self.dialect.prefix(self.user_wait()));
+        self.call_for_user(async |connection| connection.script(script).await)
+            .await
+    }
+
+    /// Takes the connection out of a sound session. A broken one is rolled back.
+    async fn close(&self) -> Result<Connection> {
+        let connection = self.connection.lock().await.take().ok_or_else(ended)?;
+        self.broken().map_or(Ok(connection), Err)
+    }
+
+    fn ring(&self) {
+        for bell in locked(&self.bells).drain(..) {
+            bell.send_replace(());
+        }
+    }
+
+    pub async fn commit(&self, store: &Store) -> Result<()> {
+        #[cfg(feature = "testing")]
+        self.pass_probe().await;
+        match self.close().await? {
+            Connection::Pooled(connection) => store.commit(connection, self).await?,
+            Connection::Awaited(_) => {}
+            Connection::Caller(_) => return Err(ended()),
+        }
+        self.ring();
+        Ok(())
+    }
+
+    /// Waits for the rollback, so that the locks are free when the caller hears of the failure.
+    pub async fn rollback(&self) {
+        let connection = self.connection.lock().await.take();
+        if let Some(Connection::Pooled(mut connection)) = connection {
+            connection.rollback().await;
+        }
+    }
+
+    /// Hands the caller's transaction back.
+    pub async fn give_back(&self) -> Result<DatabaseTransaction> {
+        if self.dialect.traits().is_cluster {
+            // For its prefix, which fails if the transaction has been aborted.
+            self.script("DO 0").await?;
+        }
+        let Connection::Caller(txn) = self.close().await? else {
+            return Err(ended());
+        };
+        self.ring();
+        Ok(txn)
+    }
+}
+
+fn can_be_undone(error: &Error) -> bool {
+    matches!(error, Error::Database(_) | Error::NotMigrated(_))
+}
+
+fn ended() -> Error {
+    Error::Misuse(
+        "this transaction has ended; use a `Tx` only in the work that it was given to".into(),
+    )
+}
+
+pub(crate) fn lost_race() -> Error {
+    Error::Conflict("it reached the same key or occurrence first".into())
+}

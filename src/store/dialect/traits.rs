@@ -1,0 +1,72 @@
+//! The facts about a database that code outside `dialect` acts on.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Traits {
+    /// One transaction writes at a time, so there are no row locks. Its clock is this host's.
+    pub has_one_writer: bool,
+    /// Other nodes take writes. They know nothing of this one's row locks, and two transactions
+    /// conflict only if both change one row.
+    pub is_cluster: bool,
+    /// A query whose rows tell `identify` which server this is, where several speak the protocol.
+    pub which_server: Option<&'static str>,
+    /// Waits until this node has what the others have committed. `begin` does that by itself.
+    pub catch_up: Option<&'static str>,
+    /// How far the times of two statements may be out of order.
+    pub clock_skew: Duration,
+    /// How long an unused connection is worth keeping back from the pool.
+    pub spare_lifetime: Duration,
+    /// Parameters are `$1`, `$2` and so on, and not `?`.
+    pub numbers_parameters: bool,
+    /// The names and ids in onceflow's tables are read as bytes.
+    pub reads_names_as_bytes: bool,
+    pub has_unsigned_integers: bool,
+    /// A decimal column holds a float.
+    pub stores_decimals_as_floats: bool,
+    /// A table's collation may take `ABC` for `abc`.
+    pub matches_text_loosely: bool,
+    /// A table's serial column is its whole primary key.
+    pub serial_is_key: bool,
+    /// An UPDATE's count includes the rows whose values stay the same.
+    pub counts_unchanged_rows: bool,
+    /// `INSERT … RETURNING` works.
+    pub returns_inserted_rows: bool,
+    /// `ON CONFLICT` works, with RETURNING. Without it a duplicate is an error, which the
+    /// transaction survives.
+    pub has_on_conflict: bool,
+    /// Besides COMMIT and its like, the first words of statements that end the transaction.
+    pub implicit_commits: &'static [&'static str],
+    /// Ends a SELECT so that others can read its rows and not change them.
+    pub share_lock: &'static str,
+    /// In a caller's transaction a plain SELECT may read an old snapshot, and one with
+    /// `share_lock` does not.
+    pub locks_to_read_latest: bool,
+    /// A query that finds a row if even a locking SELECT misses rows newer than the snapshot.
+    pub is_blind_to_new_rows: Option<&'static str>,
+}
+
+impl Traits {
+    /// A single server that follows the SQL standard.
+    pub const USUAL: Self = Self {
+        has_one_writer: false,
+        is_cluster: false,
+        which_server: None,
+        catch_up: None,
+        clock_skew: Duration::from_millis(2),
+        spare_lifetime: Duration::from_millis(2),
+        numbers_parameters: false,
+        reads_names_as_bytes: false,
+        has_unsigned_integers: false,
+        stores_decimals_as_floats: false,
+        matches_text_loosely: false,
+        serial_is_key: false,
+        counts_unchanged_rows: true,
+        returns_inserted_rows: true,
+        has_on_conflict: true,
+        implicit_commits: &[],
+        share_lock: " FOR SHARE",
+        locks_to_read_latest: false,
+        is_blind_to_new_rows: None,
+    };
+}

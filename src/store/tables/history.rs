@@ -1,0 +1,250 @@
+//! `onceflow_history`: a row for each transition.
+
+use std::sync::Arc;
+
+use crate::Result;
+use crate::store::sets::{Insert, Keys};
+use crate::store::{Dialect, Row, Session, Sql, sql};
+
+const TABLE: &str = "onceflow_history";
+const COLUMNS: &[&str; 10] = &[
+    "workflow",
+    "document",
+    "cause",
+    "event",
+    "occurrence",
+    "from_state",
+    "to_state",
+    "data",
+    "metadata",
+    "at_micros",
+];
+
+/// What moved a document.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// It was created, in its initial state.
+    Create,
+    /// A command.
+    Command,
+    /// Its state's timeout.
+    Timeout,
+    /// An operator, around the graph.
+    Force,
+}
+
+/// A row. Text that does not apply is empty.
+pub(crate) struct Entry {
+    pub workflow: &'static str,
+    pub document: Arc<str>,
+    pub cause: Cause,
+    pub event: String,
+    pub occurrence: String,
+    pub from: String,
+    pub to: String,
+    pub data: String,
+    pub metadata: String,
+    pub at_micros: i64,
+}
+
+/// How often a document took one edge.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Tally {
+    pub cause: Cause,
+    pub event: String,
+    pub from: String,
+    pub to: String,
+    pub has_occurrence: bool,
+    pub times: i64,
+}
+
+impl Tally {
+    /// Adds this to the tallies of the same document.
+    pub fn add_to(self, tallies: &mut Vec<Self>) {
+        fn edge(tally: &Tally) -> (Cause, &str, &str, &str) {
+            (tally.cause, &tally.event, &tally.from, &tally.to)
+        }
+        match tallies.iter_mut().find(|known| edge(known) == edge(&self)) {
+            Some(known) => {
+                known.times += self.times;
+                known.has_occurrence &= self.has_occurrence;
+            }
+            None => tallies.push(self),
+        }
+    }
+}
+
+pub(super) fn insert(dialect: &dyn Dialect, entries: Vec<Entry>) -> Vec<Sql> {
+    let row = |entry: Entry| {
+        [
+            entry.workflow.into(),
+            (&*entry.document).into(),
+            <&str>::from(entry.cause).into(),
+            entry.event.into(),
+            dialect.exact(&entry.occurrence),
+            entry.from.into(),
+            entry.to.into(),
+            entry.data.into(),
+            entry.metadata.into(),
+            entry.at_micros.into(),
+        ]
+    };
+    Insert::rows(dialect, TABLE, COLUMNS, entries.into_iter().map(row))
+}
+
+/// A query that finds a row if one of these documents has any history.
+pub(super) fn any(dialect: &dyn Dialect, workflow: &str, documents: &[&str]) -> Sql {
+    let (table, keys) = (
+        dialect.through(TABLE, "PRIMARY"),
+        Keys::documents(documents.iter().copied()),
+    );
+    // The order makes the primary key's index the cheapest way, even on a table that is new.
+    let rest = sql!(
+        " AND workflow = ? ORDER BY workflow, document LIMIT 1",
+        workflow
+    );
+    dialect.select("1", &table, keys, rest)
+}
+
+/// Oldest first.
+pub(crate) async fn of_document(
+    session: &Session,
+    workflow: &'static str,
+    document: &str,
+) -> Result<Vec<Entry>> {
+    let list = COLUMNS[1..].join(", ");
+    let select =
+        format!("SELECT {list} FROM {TABLE} WHERE workflow = ? AND document = ? ORDER BY id");
+    let entries = session.read(sql!(select + session.latest(), workflow, document), |row| {
+        Ok(Entry {
+            workflow,
+            document: row.text()?.into(),
+            cause: row.word()?,
+            event: row.text()?,
+            occurrence: row.exact()?,
+            from: row.text()?,
+            to: row.text()?,
+            data: row.text()?,
+            metadata: row.text()?,
+            at_micros: row.get()?,
+        })
+    });
+    entries.await
+}
+
+/// The edges that each document has taken, without the rows themselves, which may be many.
+pub(crate) async fn tallies(
+    session: &Session,
+    workflow: &str,
+    documents: &[&str],
+) -> Result<Vec<(String, Tally)>> {
+    if documents.is_empty() {
+        return Ok(Vec::new());
+    }
+    let dialect = session.dialect;
+    let edge = "document, cause, event, from_state, to_state";
+    let without = dialect.as_int("MAX(CASE WHEN occurrence = '' THEN 1 ELSE 0 END)");
+    let rest = sql!(
+        format!(" AND workflow = ? GROUP BY {edge}{}", session.latest()),
+        workflow
+    );
+    let (table, keys) = (
+        dialect.through(TABLE, "PRIMARY"),
+        Keys::documents(documents.iter().copied()),
+    );
+    let tallies = session.read(
+        dialect.select(&format!("{edge}, {without}, COUNT(*)"), &table, keys, rest),
+        |row| {
+            let (document, cause, event, from, to) = (
+                row.text()?,
+                row.word()?,
+                row.text()?,
+                row.text()?,
+                row.text()?,
+            );
+            let (has_occurrence, times) = (row.get::<i64>()? == 0, row.get()?);
+            Ok((
+                document,
+                Tally {
+                    cause,
+                    event,
+                    from,
+                    to,
+                    has_occurrence,
+                    times,
+                },
+            ))
+        },
+    );
+    tallies.await
+}
+
+/// An expression for when the document of the `onceflow_due` row in scope last changed state.
+pub(super) fn last_move() -> String {
+    format!(
+        "(SELECT h.at_micros FROM {TABLE} h WHERE h.workflow = ? AND h.document = onceflow_due.document \
+         AND h.from_state <> h.to_state ORDER BY h.id DESC LIMIT 1)"
+    )
+}
+
+/// The next documents that have history, each with the time of its last row and its number of rows.
+pub(crate) async fn page(
+    session: &Session,
+    workflow: &str,
+    after: Option<&str>,
+    limit: i64,
+) -> Result<Vec<(String, i64, i64)>> {
+    let beyond = if after.is_some() { ">" } else { ">=" };
+    let select = format!(
+        "SELECT document, MAX(at_micros), COUNT(*) FROM {TABLE} WHERE workflow = ? AND document {beyond} ? \
+         GROUP BY workflow, document ORDER BY workflow, document LIMIT ?"
+    );
+    let select = sql!(select, workflow, after.unwrap_or_default(), limit);
+    session
+        .read(select, |row| Ok((row.text()?, row.get()?, row.get()?)))
+        .await
+}
+
+/// Those of the documents that have a row from `micros` or later.
+pub(crate) async fn moved_since(
+    session: &Session,
+    workflow: &str,
+    documents: &[&str],
+    micros: i64,
+) -> Result<Vec<String>> {
+    let (dialect, keys) = (session.dialect, Keys::documents(documents.iter().copied()));
+    let rest = sql!(
+        " AND workflow = ? AND at_micros >= ? GROUP BY document",
+        workflow,
+        micros
+    );
+    let select = dialect.select("document", &dialect.through(TABLE, "PRIMARY"), keys, rest);
+    session.read(select, Row::text).await
+}
+
+/// Forced moves stay, since they say who overrode the rules, and why.
+pub(crate) async fn delete_unforced(
+    session: &Session,
+    workflow: &str,
+    documents: &[&str],
+) -> Result<u64> {
+    let keys = Keys::documents(documents.iter().copied());
+    let rest = sql!(" AND workflow = ? AND cause <> 'force'", workflow);
+    session
+        .execute(session.dialect.delete(TABLE, keys, rest))
+        .await
+}

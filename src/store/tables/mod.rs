@@ -1,0 +1,53 @@
+//! A file for each of onceflow's tables. `documents`, `changes` and `rows` work on the application's.
+
+pub(crate) mod changes;
+pub(crate) mod documents;
+pub(crate) mod due;
+pub(crate) mod history;
+pub(crate) mod leases;
+pub(crate) mod occurrences;
+pub(crate) mod outbox;
+pub(crate) mod parked;
+pub(crate) mod receipts;
+pub(crate) mod rows;
+pub(crate) mod summaries;
+pub(crate) mod unsettled;
+pub(crate) mod untimely;
+pub(crate) mod writes;
+
+use super::sets::Keys;
+use super::{Session, sql};
+use crate::Result;
+
+/// Assignments for `Dialect::on_conflict` that overwrite these columns.
+fn replacing(columns: &[&str]) -> String {
+    let replace = |column: &&str| format!("{column} = new({column})");
+    columns.iter().map(replace).collect::<Vec<_>>().join(", ")
+}
+
+/// Deletes what is on record of a document that has nothing pending.
+pub(crate) async fn delete_records(
+    session: &Session,
+    workflow: &str,
+    document: &str,
+) -> Result<u64> {
+    let mut deleted = 0;
+    for table in [
+        "history",
+        "occurrences",
+        "untimely",
+        "unsettled",
+        "delivered",
+        "summaries",
+    ] {
+        let (table, rest) = (
+            format!("onceflow_{table}"),
+            sql!(" AND workflow = ?", workflow),
+        );
+        let delete = session
+            .dialect
+            .delete(&table, Keys::documents([document]), rest);
+        deleted += session.execute(delete).await?;
+    }
+    Ok(deleted)
+}

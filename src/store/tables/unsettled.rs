@@ -1,0 +1,139 @@
+//! `onceflow_unsettled`: facts that were neither applied nor compensated, listed for a person.
+
+use std::sync::Arc;
+
+use crate::Result;
+use crate::store::sets::Insert;
+use crate::store::{Dialect, Session, Sql, sql};
+
+const TABLE: &str = "onceflow_unsettled";
+const COLUMNS: &[&str; 10] = &[
+    "workflow",
+    "document",
+    "event",
+    "occurrence",
+    "why",
+    "data",
+    "metadata",
+    "at_micros",
+    "resolved_micros",
+    "resolution",
+];
+
+/// Why a person has to settle a fact.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    serde::Serialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Why {
+    /// It may have been applied before the document's history begins, so compensating could pay twice.
+    Uncertain,
+    /// It was late or refused, and the workflow has no compensation for it.
+    NoCompensation,
+    /// Its document had not appeared by the deadline, or appeared with another owner.
+    NoDocument,
+    /// It was parked, and then could not be read back, failed until the deadline, or found the
+    /// document at another version than it expected.
+    CouldNotBeJudged,
+    /// Version 0.1 recorded it as early, and its sender has not reported it again.
+    NeverRetried,
+}
+
+pub(crate) struct Entry {
+    pub workflow: &'static str,
+    pub document: Arc<str>,
+    pub event: String,
+    /// Empty if there is none.
+    pub occurrence: String,
+    pub why: Why,
+    pub data: String,
+    pub metadata: String,
+    pub at_micros: i64,
+}
+
+pub(crate) fn insert(dialect: &dyn Dialect, entries: Vec<Entry>) -> Vec<Sql> {
+    let rows = entries.into_iter().map(|entry| {
+        [
+            entry.workflow.into(),
+            (&*entry.document).into(),
+            entry.event.into(),
+            dialect.exact(&entry.occurrence),
+            <&str>::from(entry.why).into(),
+            entry.data.into(),
+            entry.metadata.into(),
+            entry.at_micros.into(),
+            0_i64.into(),
+            "".into(),
+        ]
+    });
+    Insert::rows(dialect, TABLE, COLUMNS, rows)
+}
+
+/// Which of the open entries to read.
+pub(crate) enum Which<'a> {
+    Oldest(i64),
+    WithId(i64),
+    OfDocument(&'a str),
+}
+
+/// Entries that nobody has resolved, each with its id. One that was `NeverRetried` is left out once
+/// its sender has retried after all.
+pub(crate) async fn open(
+    session: &Session,
+    workflow: &'static str,
+    which: Which<'_>,
+) -> Result<Vec<(i64, Entry)>> {
+    let list = COLUMNS[1..8].join(", ");
+    let select = format!(
+        "SELECT id, {list} FROM {TABLE} u WHERE workflow = ? AND resolved_micros = 0 \
+         AND (why <> 'never_retried' OR NOT EXISTS (SELECT 1 FROM onceflow_occurrences o \
+         WHERE o.workflow = u.workflow AND o.document = u.document AND o.occurrence = u.occurrence))"
+    );
+    let mut select = sql!(select, workflow);
+    select.append(match which {
+        Which::Oldest(limit) => sql!(" ORDER BY id LIMIT ?", limit),
+        Which::WithId(id) => sql!(" AND id = ?", id),
+        Which::OfDocument(document) => sql!(" AND document = ?", document),
+    });
+    let entries = session.read(select, |row| {
+        let id = row.get()?;
+        let entry = Entry {
+            workflow,
+            document: row.text()?.into(),
+            event: row.text()?,
+            occurrence: row.exact()?,
+            why: row.word()?,
+            data: row.text()?,
+            metadata: row.text()?,
+            at_micros: row.get()?,
+        };
+        Ok((id, entry))
+    });
+    entries.await
+}
+
+/// False if somebody else has resolved it.
+pub(crate) async fn resolve(
+    session: &Session,
+    id: i64,
+    entry: &Entry,
+    resolution: &str,
+) -> Result<bool> {
+    let update = format!(
+        "UPDATE {TABLE} SET resolved_micros = {}, resolution = ? \
+         WHERE workflow = ? AND document = ? AND id = ? AND resolved_micros = 0",
+        session.dialect.now()
+    );
+    let update = sql!(update, resolution, entry.workflow, &*entry.document, id);
+    Ok(session.execute(update).await? == 1)
+}
