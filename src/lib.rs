@@ -63,6 +63,10 @@ mod manual {
     mod getting_started {}
     #[doc = include_str!("../docs/workflows.md")]
     mod workflows {}
+    #[doc = include_str!("../docs/facts.md")]
+    mod facts {}
+    #[doc = include_str!("../docs/links.md")]
+    mod links {}
     #[doc = include_str!("../docs/transactions.md")]
     mod transactions {}
     #[doc = include_str!("../docs/effects.md")]

@@ -115,6 +115,8 @@ async fn a_replay_runs_nothing_and_a_reuse_is_an_error(db: &Db) {
     db.execute("UPDATE orders SET notes = 'frozen'").await;
     let send = |id, event| world.orders.fire(id, event).key("bank", 1);
     assert_eq!(kind(send(1, pay(1))).await, Refused);
+    let decisions = || world.orders.workflow().decisions.load(SeqCst);
+    let before_replays = decisions();
     db.execute("UPDATE orders SET notes = ''").await;
     let replay = send(1, pay(1)).metadata("try", 2).await.unwrap();
     assert!(
@@ -126,7 +128,7 @@ async fn a_replay_runs_nothing_and_a_reuse_is_an_error(db: &Db) {
         echo(&db.flow, ("bank", "1"), json!(1)).await,
         Error::KeyReused
     );
-    assert_eq!(world.orders.workflow().decisions.load(SeqCst), 1);
+    assert_eq!(decisions(), before_replays);
     let receipt = world.flow.receipt(("bank", 1)).await.unwrap().unwrap();
     assert_eq!(
         receipt.result,

@@ -96,6 +96,9 @@ impl Model {
             }
         });
         let to = match (act, self.state()) {
+            // A payment that was returned while the order was held stays returned.
+            (Act::Pay(Some(_)), _) if self.untimely.contains(&(act, TooLate)) => Err(TooLate),
+            (Act::Pay(Some(_)), Held) => Err(TooLate),
             (Act::Pay(_), Created) => Ok(Paid),
             (Act::Ship, Paid) => Ok(Shipped),
             (Act::Cancel, Created | Paid) => Ok(Cancelled),

@@ -93,7 +93,7 @@ async fn the_callers_old_snapshot_never_answers(db: &Db) {
                 .unwrap();
             $meanwhile;
             let work = async |tx: &Tx| {
-                let $fire = tx.fire::<$workflow>($id, $event);
+                let $fire = tx.fire::<$workflow>($id, $event).for_anyone();
                 $options.await
             };
             match db.flow.within(txn, work).await {
@@ -377,8 +377,11 @@ async fn joined_calls_on_one_tx_do_not_interleave(db: &Db) {
             (3, Then::PayOrder),
         ];
         Ok::<_, Error>(
-            race(thens.map(|(id, then)| tx.fire::<Payments>(id, PaymentEvent::Capture(then))))
-                .await,
+            race(thens.map(|(id, then)| {
+                tx.fire::<Payments>(id, PaymentEvent::Capture(then))
+                    .accept_refusal()
+            }))
+            .await,
         )
     };
     assert_eq!(

@@ -125,14 +125,14 @@ async fn pruning_spares_what_is_young_live_or_pending(db: &Db) {
     assert_eq!(world.effects(100).await, [Effect::Refund(Some(-1))]);
 
     assert_eq!(kind(world.orders.fire(5, pay(5))).await, AlreadyDone);
-    let forgotten = world.orders.fire(200, pay(200)).await.unwrap();
-    assert!(
-        matches!(
-            forgotten,
-            Outcome::TooLate {
-                uncertain: true,
-                ..
-            }
-        ) && world.effects(200).await.is_empty()
-    );
+    assert_eq!(kind(world.orders.fire(200, pay(200))).await, AlreadyDone);
+    let second = world.orders.fire(200, pay(-2)).await.unwrap();
+    assert!(matches!(
+        second,
+        Outcome::TooLate {
+            uncertain: false,
+            ..
+        }
+    ));
+    assert_eq!(world.effects(200).await, [Effect::Refund(Some(-2))]);
 }

@@ -288,7 +288,12 @@ impl Workflow for Payments {
             }
             Then::PayThenPanic => panic!("after {:?}", pay.await),
             Then::Reenter => _ = tx.fire::<Self>(id, refund(1)).key("nested", id).await?,
-            Then::FailPayment(other) => _ = tx.fire::<Self>(*other, PaymentEvent::Fail).await?,
+            Then::FailPayment(other) => {
+                _ = tx
+                    .fire::<Self>(*other, PaymentEvent::Fail)
+                    .accept_refusal()
+                    .await?
+            }
             Then::Sql(sql) => {
                 _ = tx
                     .execute_raw(sea_orm::Statement::from_string(
