@@ -8,7 +8,8 @@ use super::{ActiveOf, EventOf, IdOf, Workflow};
 /// What [`Workflow::decide`] or [`Workflow::decide_create`] chose.
 ///
 /// A **link** is a change to another row. A command and all that it links to commit together or
-/// not at all. Links are followed in the order given, and each sees what the earlier ones did.
+/// not at all. Links are followed in the order given, and each sees the rows that the earlier ones
+/// changed. None can reach a row that the same command creates, or see what an `apply` writes.
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();

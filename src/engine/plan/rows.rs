@@ -71,8 +71,8 @@ impl Plan<'_> {
         match new.any(|new| new.id().is_some_and(|new| new.text == id.text)) {
             false => Ok(()),
             true => Err(Error::Misuse(format!(
-                "a link leads to row `{}` of `{}`, which the same command is creating; that is a \
-                 cycle, so give the new row its values directly",
+                "a link leads to row `{}` of `{}`, which the same command is creating; give the \
+                 new row its values directly, or emit an effect that sends the second command",
                 id.text, table.name
             ))
             .into()),

@@ -201,6 +201,14 @@ impl Pooled {
         Ok(self.send(script.to_owned(), None, false).await?.total)
     }
 
+    /// Sends a BEGIN that is waiting for the first statement.
+    pub async fn begin_now(&mut self) -> Result<(), DbErr> {
+        match self.unsent_begin {
+            Some(_) => self.script("").await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     pub async fn rollback(&mut self) {
         self.unsent_begin = None;
         if self.is_sound() && self.script("ROLLBACK").await.is_ok() {
@@ -318,12 +326,9 @@ impl Connection {
         Ok(())
     }
 
-    /// Sends a BEGIN that is waiting for the first statement.
     pub async fn begin_now(&mut self) -> Result<(), DbErr> {
         match self {
-            Self::Pooled(pooled) if pooled.unsent_begin.is_some() => {
-                pooled.script("").await.map(drop)
-            }
+            Self::Pooled(pooled) => pooled.begin_now().await,
             _ => Ok(()),
         }
     }

@@ -11,7 +11,7 @@ mod session;
 mod spares;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, Statement};
 use tokio::sync::OnceCell;
@@ -25,6 +25,13 @@ use crate::{Error, Limits, Result};
 use driver::{Connection, Pooled};
 use permits::Connections;
 
+/// BEGIN waits for another process as long as the pool's busy timeout says, usually 5 seconds. A
+/// wait that is shorter than this has to time it separately.
+const SHORT_WAIT: Duration = Duration::from_secs(10);
+
+/// Enough for a BEGIN that need not wait, on a busy machine.
+const LEAST_WAIT: Duration = Duration::from_millis(50);
+
 /// A database, and the way to begin and end transactions on it.
 pub(crate) struct Store {
     pub db: DatabaseConnection,
@@ -33,6 +40,7 @@ pub(crate) struct Store {
     /// Which of the servers that speak MySQL this is, once a connection has shown it.
     server: OnceCell<&'static dyn Dialect>,
     connections: Arc<Connections>,
+    lock_wait: Duration,
     #[cfg(feature = "testing")]
     probe: std::sync::OnceLock<probe::Probe>,
 }
@@ -45,6 +53,7 @@ impl Store {
             server: OnceCell::new(),
             connections: Arc::new(Connections::new(&db, dialect, limits.lock_wait)?),
             db,
+            lock_wait: limits.lock_wait,
             #[cfg(feature = "testing")]
             probe: Default::default(),
         })
@@ -116,17 +125,32 @@ impl Store {
     /// the one writer's permit, so that `rows::lock` can set a limit on that.
     async fn begin_lazily(&self, wait: LockWait) -> Result<Session> {
         let (connections, permit) = (self.connections.clone(), self.connections.free_permit());
-        let (is_free, begin) = (permit.is_some(), self.dialect.begin(wait));
-        let open = async move {
-            let permit = match (permit, wait) {
-                (Some(free), _) => free,
-                (None, LockWait::UpTo(most)) => connections.permit_within(most).await?,
-                (None, _) => connections.permit().await?,
-            };
-            let pooled = connections.take(Some(permit), None).await?;
-            Ok(pooled.beginning_with(begin))
+        let most = if let LockWait::UpTo(most) = wait {
+            most
+        } else {
+            self.lock_wait
         };
-        let connection = match is_free {
+        let (is_short, begin) = (most < SHORT_WAIT, self.dialect.begin(wait));
+        let is_ready = permit.is_some() && !is_short;
+        let open = async move {
+            let started = Instant::now();
+            let permit = match permit {
+                Some(free) => free,
+                None => connections.permit_within(most).await?,
+            };
+            let mut pooled = connections
+                .take(Some(permit), None)
+                .await?
+                .beginning_with(begin);
+            if is_short {
+                // If BEGIN fails it stays unsent, and the first statement reports why.
+                let left = most.saturating_sub(started.elapsed()).max(LEAST_WAIT);
+                let begun = tokio::time::timeout(left, pooled.begin_now()).await;
+                begun.map(drop).map_err(|_| connections.timed_out())?;
+            }
+            Ok(pooled)
+        };
+        let connection = match is_ready {
             true => Connection::Pooled(open.await?),
             false => Connection::Awaited(Box::pin(open)),
         };

@@ -68,7 +68,11 @@ impl Connections {
         waited
             .ok()
             .and_then(Result::ok)
-            .ok_or_else(|| self.late.clone())
+            .ok_or_else(|| self.timed_out())
+    }
+
+    pub fn timed_out(&self) -> Error {
+        self.late.clone()
     }
 
     pub async fn permit_if(&self, is_needed: bool) -> Result<Option<OwnedSemaphorePermit>> {

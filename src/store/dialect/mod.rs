@@ -67,6 +67,8 @@ pub(crate) struct Shape {
     pub settles_later: bool,
     /// The columns whose values it checks.
     pub checked: Vec<&'static str>,
+    /// Its primary key, where `Traits::needs_index_hints`.
+    pub primary_key: Vec<&'static str>,
 }
 
 /// Statements that take one round trip together.
@@ -200,7 +202,7 @@ pub(crate) trait Dialect: Sync {
         format!("{first} || {second}")
     }
 
-    /// One of onceflow's tables, to be read through `index` (`PRIMARY` for its primary key).
+    /// A table, to be read through `index` (`PRIMARY` for its primary key).
     fn through(&self, table: &str, _index: &str) -> String {
         table.to_owned()
     }
@@ -274,8 +276,8 @@ pub(crate) trait Dialect: Sync {
     /// where one is marked to follow those before it.
     fn bundle(&self, statements: Vec<Sql>) -> Vec<Bundle>;
 
-    /// A query that finds a row if writing to the table may run the application's SQL: through a
-    /// trigger, a rule or a view.
+    /// A query that finds a row if writing to the table may run the application's SQL, through a
+    /// trigger, a rule or a view, or if rows that are written together could hide a duplicate.
     fn triggers(&self, table: TableName) -> Sql;
 
     /// A query that finds a row if no policy or view can hide rows of the table from this session.

@@ -30,6 +30,7 @@ pub(super) const MYSQL: MySql = MySql {
         reads_names_as_bytes: true,
         has_unsigned_integers: true,
         matches_text_loosely: true,
+        needs_index_hints: true,
         // It depends on an option of the pool's.
         counts_unchanged_rows: false,
         returns_inserted_rows: false,
@@ -170,7 +171,6 @@ impl Dialect for MySql {
         format!("CONCAT({first}, {second})")
     }
 
-    /// On a small table the planner prefers a scan, which waits for every locked row.
     fn through(&self, table: &str, index: &str) -> String {
         format!("{table} FORCE INDEX ({index})")
     }
@@ -256,6 +256,17 @@ impl Dialect for MySql {
                 let has = |words: &[&str]| words.iter().any(|word| line.contains(word));
                 shape.settles_later |= has(&["generated always", "system versioning"])
                     || has(&["on update"]) && !has(&["foreign key"]);
+                if let Some(key) = line.trim_start().strip_prefix("primary key (") {
+                    let known = |name: &str| {
+                        columns
+                            .iter()
+                            .find(|column| column.eq_ignore_ascii_case(name))
+                    };
+                    let names = key.split('`').skip(1).step_by(2);
+                    shape.primary_key = names
+                        .map(|name| known(name).copied().unwrap_or_default())
+                        .collect();
+                }
                 if has(&["check", "unique", "foreign key"]) {
                     let is_named = |column: &&&str| line.contains(&column.to_lowercase());
                     shape.checked.extend(columns.iter().filter(is_named));

@@ -210,7 +210,8 @@ impl Dialect for Postgres {
 
     fn triggers(&self, table: TableName) -> Sql {
         let has = format!(
-            "c.relkind NOT IN ('r', 'p') OR c.relhasrules OR EXISTS ({TRIGGERS} AND NOT t.tgisinternal)"
+            "c.relkind NOT IN ('r', 'p') OR c.relhasrules OR EXISTS ({TRIGGERS} \
+             AND (NOT t.tgisinternal OR t.tgfoid = CAST('unique_key_recheck' AS regproc)))"
         );
         if_table(table, &has)
     }

@@ -26,6 +26,8 @@ pub(crate) struct Traits {
     pub stores_decimals_as_floats: bool,
     /// A table's collation may take `ABC` for `abc`.
     pub matches_text_loosely: bool,
+    /// Without a hint it may scan a small table for a set of keys, and wait for every locked row.
+    pub needs_index_hints: bool,
     /// A table's serial column is its whole primary key.
     pub serial_is_key: bool,
     /// An UPDATE's count includes the rows whose values stay the same.
@@ -60,6 +62,7 @@ impl Traits {
         has_unsigned_integers: false,
         stores_decimals_as_floats: false,
         matches_text_loosely: false,
+        needs_index_hints: false,
         serial_is_key: false,
         counts_unchanged_rows: true,
         returns_inserted_rows: true,

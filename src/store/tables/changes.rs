@@ -179,7 +179,7 @@ fn update(changes: &[RowChange]) -> Guarded {
         .iter()
         .flat_map(|change| change.id.values.iter().cloned());
     let mut sql = table.dialect.update(Update {
-        table: &table.quoted,
+        table: &table.by_key(changes.len()),
         keys: Keys {
             fields: &fields,
             values: values.collect(),

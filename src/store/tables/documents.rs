@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -37,6 +38,8 @@ pub(crate) struct Table {
     decode: fn(&QueryResult) -> Result<Arc<dyn AnyRow>, sea_orm::DbErr>,
     read_id: fn(&QueryResult) -> Result<DocumentId>,
     has_triggers: Mutex<Option<(bool, Instant)>>,
+    /// The catalog has shown that the entity's key is the table's primary key.
+    has_primary_index: AtomicBool,
 }
 
 /// An entity's model, without its type.
@@ -157,6 +160,7 @@ impl Table {
             decode: |row| Ok(Arc::new(E::Model::from_query_result(row, "")?)),
             read_id: read_id::<E>,
             has_triggers: Mutex::default(),
+            has_primary_index: AtomicBool::default(),
         })
     }
 
@@ -178,6 +182,14 @@ impl Table {
 
     pub(super) fn key_fields(&self) -> Vec<Field<'_>> {
         self.key.iter().map(|&column| self.field(column)).collect()
+    }
+
+    /// The table, for a statement that finds this many rows by their keys.
+    pub(super) fn by_key(&self, rows: usize) -> String {
+        match rows > 1 && self.has_primary_index.load(Relaxed) {
+            true => self.dialect.through(&self.quoted, "PRIMARY"),
+            false => self.quoted.clone(),
+        }
     }
 
     /// Reads the rows that exist, in no particular order.
@@ -226,7 +238,7 @@ impl Table {
         condition.push(dialect.lock(lock));
         let mut select = dialect.select(
             &list,
-            &self.quoted,
+            &self.by_key(ids.len()),
             Keys {
                 fields: &fields,
                 values,
@@ -297,7 +309,12 @@ impl Table {
                 .push(index);
         }
         let mut statements = Vec::new();
-        for ((shape, _), indexes) in &sets {
+        let runs = sets.iter().flat_map(|((shape, _), set)| {
+            self.split_at_references(set, &rows)
+                .into_iter()
+                .map(move |run| (shape, run))
+        });
+        for (shape, indexes) in runs {
             let cells = indexes.iter().flat_map(|&index| &rows[index]);
             statements.extend(self.dialect.insert(Insert {
                 table: &self.quoted,
@@ -329,6 +346,31 @@ impl Table {
         }
         stored.sort_unstable_by_key(|(index, _)| *index);
         Ok(stored.into_iter().map(|(_, row)| row).collect())
+    }
+
+    /// A foreign key is checked when its statement ends, so rows that are inserted together could
+    /// refer to each other. This starts a new statement at each row that an earlier one may refer to.
+    fn split_at_references<'a>(
+        &self,
+        set: &'a [usize],
+        rows: &[Vec<(usize, Value)>],
+    ) -> Vec<&'a [usize]> {
+        let (mut runs, mut start, mut mentioned) = (Vec::new(), 0, HashSet::new());
+        for (at, &index) in set.iter().enumerate().filter(|_| set.len() > 1) {
+            let texts = |is_key: bool| {
+                let cells = rows[index]
+                    .iter()
+                    .filter(move |(column, _)| self.key.contains(column) == is_key);
+                cells.filter_map(|(_, value)| document_id::value_text(value))
+            };
+            if texts(true).any(|part| mentioned.contains(&part)) {
+                runs.push(&set[std::mem::replace(&mut start, at)..at]);
+                mentioned.clear();
+            }
+            mentioned.extend(texts(false));
+        }
+        runs.push(&set[start..]);
+        runs
     }
 
     /// The next `limit` ids that match `filter`, in the order of the primary key.
@@ -438,6 +480,17 @@ impl Table {
     pub async fn read_triggers(&self, session: &Session) -> Result<bool> {
         let has_triggers = session.finds(self.triggers_query(session)).await?;
         self.note_triggers(has_triggers);
+        if self.dialect.traits().needs_index_hints {
+            let key = self.key.iter().map(|&column| self.column_names[column]);
+            let is_primary = !has_triggers
+                && self
+                    .read_shape(session)
+                    .await?
+                    .primary_key
+                    .into_iter()
+                    .eq(key);
+            self.has_primary_index.store(is_primary, Relaxed);
+        }
         Ok(has_triggers)
     }
 

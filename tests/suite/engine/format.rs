@@ -16,7 +16,8 @@ use super::world::{
 use crate::support::Db;
 
 on_each_database!(
-    a_later_application_opens_the_dump,
+    a_later_application_opens_format_1,
+    a_later_application_opens_format_2,
     today_writes_what_the_dump_holds,
     two_versions_share_a_database
 );
@@ -133,9 +134,22 @@ async fn keyed_work(flow: &Flow) -> onceflow::Once<Vec<i64>> {
     .unwrap()
 }
 
-/// What the dumps hold.
+/// What the dumps of format 2 hold. Those of format 1 have no orders 5 and 6, and no unsettled fact.
 async fn write_everything(db: &Db) {
     let world = World::new(db).await;
+    world.create_orders([5]).await;
+    assert_eq!(
+        kind(world.orders.fire(5, OrderEvent::Cancel)).await,
+        Applied
+    );
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    let retention = onceflow::Retention {
+        history: Some(Duration::ZERO),
+        ..Default::default()
+    };
+    assert_eq!(db.flow.prune(retention).await.unwrap().history, 2);
+    let early = world.orders.fire(6, pay(10)).key("bank", "early");
+    assert!(early.await.unwrap().is_parked());
     for id in 1..=4 {
         world
             .orders
@@ -166,15 +180,19 @@ async fn write_everything(db: &Db) {
         .orders
         .force(4, OrderState::Created, OrderState::Paid, "ops", "cash");
     assert_eq!(kind(force.key("ops", 1)).await, Applied);
+    assert_eq!(kind(world.orders.fire(4, pay(9))).await, TooLate);
     keyed_work(&db.flow).await;
 }
 
-/// Replaces the database with the dump, and migrates it.
-async fn restore(db: &Db) {
-    let dump = match db.backend {
-        DbBackend::Postgres => include_str!("dumps/1-postgres.sql"),
-        DbBackend::MySql => include_str!("dumps/1-mysql.sql"),
-        _ => include_str!("dumps/1-sqlite.sql"),
+/// Replaces the database with the dump of a format.
+pub(super) async fn load(db: &Db, format: u8) {
+    let dump = match (format, db.backend) {
+        (1, DbBackend::Postgres) => include_str!("dumps/1-postgres.sql"),
+        (1, DbBackend::MySql) => include_str!("dumps/1-mysql.sql"),
+        (1, _) => include_str!("dumps/1-sqlite.sql"),
+        (_, DbBackend::Postgres) => include_str!("dumps/2-postgres.sql"),
+        (_, DbBackend::MySql) => include_str!("dumps/2-mysql.sql"),
+        (_, _) => include_str!("dumps/2-sqlite.sql"),
     };
     <onceflow::migrations::Migrator as sea_orm_migration::MigratorTrait>::down(db.flow.db(), None)
         .await
@@ -183,7 +201,6 @@ async fn restore(db: &Db) {
         db.execute(&format!("DROP TABLE IF EXISTS {table}")).await;
     }
     db.execute(dump).await;
-    db.flow.migrate().await.unwrap();
 }
 
 async fn deliver(flow: &Flow, orders: &Documents<NewOrders>) -> Vec<(i64, NewEffect)> {
@@ -205,9 +222,8 @@ async fn deliver(flow: &Flow, orders: &Documents<NewOrders>) -> Vec<(i64, NewEff
     delivered
 }
 
-async fn a_later_application_opens_the_dump(db: &Db) {
-    restore(db).await;
-    let orders = ForAnyone(db.flow.register(NewOrders).unwrap());
+/// Both formats' dumps hold these keys and rows.
+async fn assert_keys_replay(db: &Db, orders: &ForAnyone<NewOrders>) {
     let (open, paid, is_replay) = (NewState::Open, NewState::Paid, true);
     let (cancelled, version) = (NewState::Cancelled, Some(1));
     let replays = [
@@ -295,12 +311,6 @@ async fn a_later_application_opens_the_dump(db: &Db) {
             is_replay
         }
     );
-    let row = new_order::ActiveModel {
-        tenant: sea_orm::Set(1),
-        ..Default::default()
-    };
-    assert_eq!(orders.create(("web", 3), row).await.unwrap().value.id, 3);
-
     assert_eq!(
         [
             kind(orders.fire(1, settle(LARGE))).await,
@@ -312,6 +322,18 @@ async fn a_later_application_opens_the_dump(db: &Db) {
         orders.history(1).await.unwrap()[1].data,
         json!({"payment": LARGE})
     );
+}
+
+async fn a_later_application_opens_format_1(db: &Db) {
+    load(db, 1).await;
+    db.flow.migrate().await.unwrap();
+    let orders = ForAnyone(db.flow.register(NewOrders).unwrap());
+    assert_keys_replay(db, &orders).await;
+    let row = new_order::ActiveModel {
+        tenant: sea_orm::Set(1),
+        ..Default::default()
+    };
+    assert_eq!(orders.create(("web", 3), row).await.unwrap().value.id, 3);
     assert_eq!(
         deliver(&db.flow, &orders).await,
         [(1, NewEffect::Confirm), (2, NewEffect::Refund(Some(7)))]
@@ -320,6 +342,52 @@ async fn a_later_application_opens_the_dump(db: &Db) {
         orders.history(3).await.unwrap()[1].event.as_deref(),
         Some("expire")
     );
+}
+
+async fn a_later_application_opens_format_2(db: &Db) {
+    load(db, 2).await;
+    db.flow.migrate().await.unwrap();
+    let old = World::on(db.process().await);
+    assert!(
+        old.orders
+            .create(("web", 3), new_order(3))
+            .await
+            .unwrap()
+            .is_replay
+    );
+    let orders = ForAnyone(db.flow.register(NewOrders).unwrap());
+    assert_keys_replay(db, &orders).await;
+
+    assert_eq!(kind(orders.fire(4, settle(8))).await, Refused);
+    assert_eq!(orders.unsettled(10).await.unwrap()[0].document, 4);
+    // Its history was pruned, and its summary still shows that it was never paid.
+    let late = orders.fire(5, settle(11)).await.unwrap();
+    assert!(matches!(
+        late,
+        Outcome::TooLate {
+            uncertain: false,
+            ..
+        }
+    ));
+    old.create_orders([6]).await;
+    old.flow.workers().drain().await.unwrap();
+    let refund = NewEffect::Refund;
+    assert_eq!(
+        deliver(&db.flow, &orders).await,
+        [
+            (1, NewEffect::Confirm),
+            (2, refund(Some(7))),
+            (4, refund(Some(8))),
+            (5, refund(None)),
+            (6, NewEffect::Confirm)
+        ]
+    );
+    let paid = orders
+        .fire(6, settle(10))
+        .key("bank", "early")
+        .await
+        .unwrap();
+    assert_eq!((paid.kind(), paid.is_replay()), (Applied, true));
 }
 
 async fn today_writes_what_the_dump_holds(db: &Db) {
@@ -334,8 +402,17 @@ async fn today_writes_what_the_dump_holds(db: &Db) {
             ("occurrences", "workflow document occurrence outcome"),
             (
                 "untimely",
-                "workflow document event occurrence outcome state data metadata",
+                "workflow document event occurrence outcome reason state data metadata",
             ),
+            (
+                "parked",
+                "workflow document id event occurrence request data metadata judged_in",
+            ),
+            (
+                "unsettled",
+                "workflow document event occurrence why data metadata resolution",
+            ),
+            ("summaries", "workflow document edges"),
             ("outbox", "workflow document effect delivery"),
             ("due", "queue document payload"),
         ] {
@@ -368,7 +445,7 @@ async fn today_writes_what_the_dump_holds(db: &Db) {
     };
     write_everything(db).await;
     let today = rows().await;
-    restore(db).await;
+    load(db, 2).await;
     assert_eq!(today, rows().await);
 
     let parts: [&[u8]; 6] = [

@@ -13,5 +13,6 @@ mod shapes;
 mod timers;
 mod transactions;
 mod transitions;
+mod upgrades;
 mod upkeep;
 pub mod world;
