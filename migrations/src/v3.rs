@@ -1,6 +1,6 @@
 //! Format 2: parked commands, unsettled facts, summaries, and the reason for a refusal.
 //!
-//! It adds three tables and one column, and leaves the history and the receipts untouched. Every
+//! It adds three tables and one column, and writes to neither the history nor the receipts. Every
 //! step is safe to repeat, because MySQL cannot roll back a migration that stopped half-way.
 
 use sea_orm_migration::async_trait::async_trait;
@@ -19,12 +19,16 @@ impl MigrationName for SettleFacts {
 }
 
 /// Lists what format 1 left open: late commands with an uncertain past, and early facts that were
-/// never reported again.
+/// not reported again. Format 1 pruned an applied occurrence with its history, so that is certain
+/// only where the history goes back to the record.
 const LIST_OPEN_RECORDS: &str = "\
     INSERT INTO onceflow_unsettled \
     (workflow, document, event, occurrence, why, data, metadata, at_micros, resolved_micros, resolution) \
     SELECT workflow, document, event, occurrence, \
-        CASE WHEN uncertain = 0 THEN 'never_retried' ELSE 'uncertain' END, data, metadata, at_micros, 0, '' \
+        CASE WHEN uncertain <> 0 THEN 'uncertain' WHEN EXISTS (SELECT 1 FROM onceflow_history h \
+        WHERE h.workflow = u.workflow AND h.document = u.document AND h.cause <> 'force' \
+        AND h.at_micros <= u.at_micros) THEN 'never_retried' ELSE 'maybe_retried' END, \
+        data, metadata, at_micros, 0, '' \
     FROM onceflow_untimely u \
     WHERE NOT EXISTS (SELECT 1 FROM onceflow_unsettled) AND occurrence <> '' AND (uncertain <> 0 \
         OR outcome = 'too_early' AND NOT EXISTS (SELECT 1 FROM onceflow_occurrences o \

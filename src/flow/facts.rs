@@ -113,7 +113,7 @@ impl<W: Workflow> Documents<W> {
                 return Ok::<_, Error>(false);
             };
             // Until now its sender was free to report it again.
-            if entry.why == Why::NeverRetried {
+            if entry.why.is_provisional() && !entry.occurrence.is_empty() {
                 let (document, occurrence) = (entry.document.clone(), entry.occurrence.clone());
                 let outcome = OutcomeKind::TooLate;
                 let settled = occurrences::Settled {

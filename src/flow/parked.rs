@@ -1,6 +1,6 @@
 //! Judges parked commands again: when their document has moved or appeared, and at their deadline.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -29,8 +29,14 @@ impl<W: Workflow> Handler for ParkedCommands<W> {
             let reader = context.reader().await?;
             let mut page =
                 parked::page(&reader, W::NAME, after.as_deref(), DOCUMENTS_PER_LOOK).await?;
-            let moved = self.moved(&reader, &page).await?;
+            let documents: Vec<_> = page.iter().map(|(id, _)| id.as_str()).collect();
+            let standing = self.standing(&reader, &documents).await?;
             drop(reader);
+            let moved = page
+                .iter()
+                .zip(standing)
+                .filter(|((_, judged_in), now)| judged_in.iter().any(|then| then != now));
+            let moved: Vec<_> = moved.map(|((id, _), _)| id.as_str()).collect();
             if !moved.is_empty() {
                 let queue = due::parked_queue(W::NAME);
                 context
@@ -59,15 +65,12 @@ impl<W: Workflow> Handler for ParkedCommands<W> {
 }
 
 impl<W: Workflow> ParkedCommands<W> {
-    async fn moved<'a>(
-        &self,
-        reader: &Session,
-        page: &'a [(String, [String; 2])],
-    ) -> Result<Vec<&'a str>> {
+    /// Where each document stands, in the form of `parked::judged_in`.
+    async fn standing(&self, reader: &Session, documents: &[&str]) -> Result<Vec<String>> {
         let engine = &self.0.0.engine;
-        let ids: Vec<_> = page
+        let ids: Vec<_> = documents
             .iter()
-            .filter_map(|(id, _)| engine.table.decode_id(id).ok())
+            .filter_map(|id| engine.table.decode_id(id).ok())
             .collect();
         let rows = engine
             .table
@@ -75,29 +78,36 @@ impl<W: Workflow> ParkedCommands<W> {
             .await?;
         // The table's collation may match an id to a row that spells it in another way.
         let loosely = |id: &str| id.trim_end().to_lowercase();
+        let asked: HashSet<_> = documents.iter().copied().collect();
         let (mut states, mut other_spellings) = (HashMap::new(), HashMap::new());
         for found in &rows {
             let is_hidden = engine
                 .open(found)
                 .is_ok_and(|(row, _)| !engine.binding.workflow.visible(row));
-            let state =
-                parked::judged_in(engine.stored_state(found).filter(|_| !is_hidden).as_deref());
-            match page.iter().any(|(id, _)| **id == *found.id.text) {
+            let state = engine.stored_state(found).filter(|_| !is_hidden);
+            match asked.contains(&*found.id.text) {
                 true => states.insert(found.id.text.to_string(), state),
                 false => other_spellings.insert(loosely(&found.id.text), state),
             };
         }
-        let has_moved = |(id, judged_in): &&(String, [String; 2])| {
-            let state = states.get(id).or_else(|| other_spellings.get(&loosely(id)));
-            judged_in
-                .iter()
-                .any(|judged_in| judged_in != state.map_or("", String::as_str))
+        let standing = |id: &&str| {
+            let state = states
+                .get(*id)
+                .or_else(|| other_spellings.get(&loosely(id)));
+            parked::judged_in(state.and_then(Option::as_deref))
         };
-        Ok(page
-            .iter()
-            .filter(has_moved)
-            .map(|(id, _)| id.as_str())
-            .collect())
+        Ok(documents.iter().map(standing).collect())
+    }
+
+    async fn note_judged(&self, entry: &mut Entry, judged_in: String) -> Result<()> {
+        if judged_in != entry.judged_in {
+            let note = async |session: &Session| {
+                parked::set_judged_in(session, &entry.id, &judged_in).await
+            };
+            self.0.0.context.autocommit(note).await?;
+            entry.judged_in = judged_in;
+        }
+        Ok(())
     }
 
     /// Gives the next deadline, or `None` if nothing stays parked. One command that fails does not
@@ -106,6 +116,7 @@ impl<W: Workflow> ParkedCommands<W> {
         let reader = self.0.0.context.reader().await?;
         let mut waiting = parked::list(&reader, W::NAME, Some(document), i64::MAX).await?;
         let now_micros = reader.now().await?;
+        let standing = self.standing(&reader, &[document]).await?.concat();
         drop(reader);
         // One command can make an earlier one legal, so nothing is called overdue while any moves.
         let mut applies_deadlines = false;
@@ -116,7 +127,11 @@ impl<W: Workflow> ParkedCommands<W> {
                 match self.judge(&mut entry, is_overdue).await {
                     Ok(true) => continue,
                     Ok(false) => {}
-                    Err(error) => failure = Some(error),
+                    Err(error) => {
+                        // It waits for its back-off, or for the document's next move.
+                        self.note_judged(&mut entry, standing.clone()).await?;
+                        failure = failure.filter(Error::is_transient).or(Some(error));
+                    }
                 }
                 waiting.push(entry);
             }
@@ -150,25 +165,16 @@ impl<W: Workflow> ParkedCommands<W> {
                 let state = outcome
                     .state()
                     .map(|state| self.0.0.engine.binding.stored(state));
-                let judged_in = parked::judged_in(state);
-                if judged_in != entry.judged_in {
-                    let note = async |session: &Session| {
-                        parked::set_judged_in(session, &entry.id, &judged_in).await
-                    };
-                    self.0.0.context.autocommit(note).await?;
-                    entry.judged_in = judged_in;
-                }
+                self.note_judged(entry, parked::judged_in(state)).await?;
                 return Ok(false);
             }
-            Ok(Outcome::NotFound { is_parked }) => {
-                // Nothing may be recorded on another owner's document.
-                return self.unpark(entry, Some(Why::NoDocument), is_parked).await;
-            }
+            Ok(Outcome::NotFound { is_parked: true }) => Some(Why::NoDocument),
+            Ok(Outcome::NotFound { .. }) => Some(Why::OtherOwner),
             Ok(_) => Some(Why::CouldNotBeJudged),
             Err(error) if is_overdue && !error.is_transient() => Some(Why::CouldNotBeJudged),
             Err(error) => return Err(error),
         };
-        self.unpark(entry, why, true).await
+        self.unpark(entry, why).await
     }
 
     async fn fire(&self, entry: &Entry, is_overdue: bool, has_key: bool) -> Result<OutcomeOf<W>> {
@@ -189,8 +195,9 @@ impl<W: Workflow> ParkedCommands<W> {
     }
 
     /// Deletes the command, and lists it for a person if there is a reason `why`. A person may then
-    /// return the money, so with `settles` its occurrence is kept from ever being applied.
-    async fn unpark(&self, entry: &Entry, why: Option<Why>, settles: bool) -> Result<bool> {
+    /// return the money, so its occurrence is kept from ever being applied, unless that would mean
+    /// writing on another owner's document.
+    async fn unpark(&self, entry: &Entry, why: Option<Why>) -> Result<bool> {
         let Entry { id, occurrence, .. } = entry;
         let unpark = async |tx: &Tx| {
             let (session, mut is_ours) = (tx.session(), false);
@@ -201,7 +208,7 @@ impl<W: Workflow> ParkedCommands<W> {
                 return Ok(());
             };
             let (workflow, document) = (W::NAME, id.document.clone());
-            if settles && !occurrence.is_empty() {
+            if !why.is_provisional() && !occurrence.is_empty() {
                 let (document, occurrence, outcome) =
                     (document.clone(), occurrence.clone(), OutcomeKind::TooLate);
                 if !occurrences::settle(

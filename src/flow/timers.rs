@@ -45,11 +45,14 @@ impl<W: Workflow> Timers<W> {
         };
         let document = self.documents.0.engine.table.decode_id(&entry.document);
         if has_parked_commands {
-            // A payment that came early goes before the timeout that would expire its order. If it
-            // fails, its own queue says so and tries again.
-            _ = ParkedCommands(self.documents.clone())
-                .judge_all(&entry.document)
-                .await;
+            // A payment that came early goes before the timeout that would expire its order. One
+            // that fails by its own rules is left to its own queue.
+            let parked = ParkedCommands(self.documents.clone());
+            if let Err(error) = parked.judge_all(&entry.document).await
+                && error.is_transient()
+            {
+                return Ending::Failed(error.to_string());
+            }
         }
         match self
             .documents

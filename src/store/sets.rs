@@ -129,25 +129,37 @@ pub(crate) enum Role {
     Add,
     /// The row changes only if the column holds this value.
     Guard,
+    /// The row changes only if the column holds this value or more.
+    AtLeast,
+}
+
+impl Role {
+    pub fn is_guard(self) -> bool {
+        matches!(self, Self::Guard | Self::AtLeast)
+    }
 }
 
 impl Update<'_> {
     /// Writes `a = …, b = …`. `value` writes the value of the column with that index.
     pub fn write_assignments(&self, sql: &mut Sql, value: impl Fn(&mut Sql, usize)) {
-        let assigned = (0..self.columns.len()).filter(|&at| self.columns[at].0 != Role::Guard);
+        let assigned = (0..self.columns.len()).filter(|&at| !self.columns[at].0.is_guard());
         sql.list(", ", assigned, |sql, at| self.write_column(sql, at, &value));
     }
 
     /// Writes ` AND a = …` for each guard.
     pub fn write_guards(&self, sql: &mut Sql, value: impl Fn(&mut Sql, usize)) {
-        for at in (0..self.columns.len()).filter(|&at| self.columns[at].0 == Role::Guard) {
+        for at in (0..self.columns.len()).filter(|&at| self.columns[at].0.is_guard()) {
             self.write_column(sql.push(" AND "), at, &value);
         }
     }
 
     fn write_column(&self, sql: &mut Sql, at: usize, value: impl Fn(&mut Sql, usize)) {
         let (role, field, _) = &self.columns[at];
-        sql.push(field.name).push(" = ");
+        sql.push(field.name).push(if *role == Role::AtLeast {
+            " >= "
+        } else {
+            " = "
+        });
         if *role == Role::Add {
             sql.push("COALESCE(").push(field.name).push(", 0) + ");
         }

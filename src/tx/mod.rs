@@ -119,6 +119,14 @@ type Ended<T, E> = Result<Result<T, E>>;
 
 impl Tx {
     fn new(context: &Arc<Context>, session: Session) -> Self {
+        Self::applying(context, session, None)
+    }
+
+    fn applying(
+        context: &Arc<Context>,
+        session: Session,
+        document: Option<(&'static str, Arc<str>)>,
+    ) -> Self {
         Self(Arc::new(Level {
             context: context.clone(),
             session: Arc::new(session),
@@ -126,6 +134,7 @@ impl Tx {
             depth: 0,
             nest: Nest {
                 metadata: Some(ambient_metadata()),
+                document,
                 ..Nest::default()
             },
             turn: Default::default(),
@@ -144,9 +153,10 @@ impl Tx {
         Ok(Self::new(context, context.store.begin(wait).await?))
     }
 
-    /// A `Tx` with no connection, on which no statement ever completes.
+    /// A `Tx` with no connection, on which no statement ever completes. It stands in for that of
+    /// any document's `apply`.
     pub(crate) fn detached(context: &Arc<Context>) -> Self {
-        Self::new(context, context.store.detached())
+        Self::applying(context, context.store.detached(), Some(Default::default()))
     }
 
     /// Whether nothing has been asked of a detached `Tx`.

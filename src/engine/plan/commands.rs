@@ -94,8 +94,22 @@ impl Plan<'_> {
         let start = self.checkpoint();
         let mut decision = self.decide(command, &found, None)?;
         if let Some(refusal) = self.take_step(command, &found, &mut decision, &start)? {
-            self.withdraw(&start, command.occurrence.is_some())?;
+            let undone = self.withdraw(&start);
             decision = self.decide(command, &found, Some(refusal))?;
+            // The refusal may be the last word only if this fact is settled in that one's place.
+            let is_listed = matches!(
+                decision.consequence,
+                Consequence::Record {
+                    listed: Some(_),
+                    ..
+                }
+            );
+            if let Some(compensated) = undone
+                && decision.effects.is_empty()
+                && !is_listed
+            {
+                return Err(compensated.undone(None).into());
+            }
         }
         self.record(command, &found, decision, &start)
     }

@@ -30,6 +30,9 @@ pub(crate) trait NewDocument: Send + Sync {
     /// How many changes to rows had been planned before it.
     fn changes_before(&self) -> usize;
 
+    /// How many documents its request creates before it.
+    fn rank(&self) -> usize;
+
     /// Runs the entity's hook, unless that needed no SQL and has run already.
     fn before_save<'a>(&'a mut self, tx: &'a Tx) -> BoxFuture<'a, Result<()>>;
 
@@ -58,6 +61,7 @@ struct New<W: Workflow> {
     keyed: Option<Keyed>,
     metadata: Arc<EncodedMetadata>,
     changes_before: usize,
+    rank: usize,
     now_micros: i64,
 }
 
@@ -72,6 +76,13 @@ impl Plan<'_> {
         let now_micros = self.now_micros()?;
         let (now, start) = (clock::time(now_micros), self.checkpoint());
         has_no_triggers?;
+        // By itself the request would write that change first, and a set of inserts comes before any.
+        let mut own_changes = self.writes.rows[self.request.first_change..].iter();
+        if self.has_neighbours
+            && own_changes.any(|change| change.table.quoted == create.engine.table.quoted)
+        {
+            return Err(Stop::CannotShare(None));
+        }
 
         let mut draft = create.draft.clone();
         let version =
@@ -107,6 +118,7 @@ impl Plan<'_> {
             keyed: create.keyed.clone(),
             metadata: create.metadata.clone(),
             changes_before: start.writes.rows,
+            rank: start.new_documents - self.request.first_new_document,
             now_micros,
         };
         if !self.is_looking_ahead {
@@ -126,7 +138,9 @@ impl Plan<'_> {
         let running = (W::NAME, Arc::from("\0"));
         self.new_documents.push(Box::new(new));
         if let Some(reason) = self.follow(running, step.links, &create.metadata)? {
-            self.withdraw(&start, false)?;
+            if let Some(compensated) = self.withdraw(&start) {
+                return Err(compensated.undone(None).into());
+            }
             return self.refuse_create(create, &reason, now_micros);
         }
         if let Some(keyed) = &create.keyed {
@@ -186,6 +200,10 @@ impl<W: Workflow> NewDocument for New<W> {
 
     fn changes_before(&self) -> usize {
         self.changes_before
+    }
+
+    fn rank(&self) -> usize {
+        self.rank
     }
 
     fn before_save<'a>(&'a mut self, tx: &'a Tx) -> BoxFuture<'a, Result<()>> {

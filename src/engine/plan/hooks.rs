@@ -31,16 +31,23 @@ pub(crate) struct Hooks<'a> {
     detached: Option<Tx>,
 }
 
-pub(crate) struct ApplyRefusal {
+/// Tells one of a request's calls to `apply` from the others, from one run to the next.
+#[derive(Clone, PartialEq)]
+pub(crate) struct ApplyCall {
+    /// The workflow and the document.
     pub step: (&'static str, Arc<str>),
-    pub event: &'static str,
+    event: &'static str,
+    data: String,
+}
+
+pub(crate) struct ApplyRefusal {
+    pub call: ApplyCall,
     pub reason_json: String,
 }
 
 /// A call to `apply` that waits for its transition to be written.
 pub(crate) struct PendingApply {
-    pub step: (&'static str, Arc<str>),
-    pub event: &'static str,
+    pub call: ApplyCall,
     pub metadata: Arc<EncodedMetadata>,
     pub transition: Box<dyn Apply>,
 }
@@ -168,13 +175,17 @@ impl Plan<'_> {
         transition: Transition<W>,
         start: &Checkpoint,
     ) -> Result<Option<W::Refusal>, Stop> {
-        let (step, event) = (
-            (W::NAME, document.clone()),
-            transition.command.action.name(),
-        );
-        let mut refusals = self.hooks.refusals.iter();
-        if let Some(refusal) =
-            refusals.find(|refusal| refusal.step == step && refusal.event == event)
+        let command = &*transition.command;
+        let call = || ApplyCall {
+            step: (W::NAME, document.clone()),
+            event: command.action.name(),
+            data: command.data.clone(),
+        };
+        if let Some(refusal) = self
+            .hooks
+            .refusals
+            .iter()
+            .find(|refusal| refusal.call == call())
         {
             return Ok(Some(json::from_str("a refusal", &refusal.reason_json)?));
         }
@@ -189,13 +200,12 @@ impl Plan<'_> {
             Some(Err(Abort::Refuse(reason))) => Ok(Some(reason)),
             Some(Err(Abort::Fail(error))) => Err(error.into()),
             None => {
-                let metadata = transition.command.metadata.clone();
+                let (call, metadata) = (call(), command.metadata.clone());
                 let transition = Box::new(transition);
                 self.applies.insert(
                     start.applies,
                     PendingApply {
-                        step,
-                        event,
+                        call,
                         metadata,
                         transition,
                     },

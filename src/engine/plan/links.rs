@@ -124,10 +124,10 @@ impl Plan<'_> {
         if links.is_empty() {
             return Ok(None);
         }
-        self.links_followed += links.len();
+        self.request.links_followed += links.len();
         Error::check_limit(
             "the links of one command",
-            self.links_followed,
+            self.request.links_followed,
             0,
             self.limits.links,
         )?;

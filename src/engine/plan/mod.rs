@@ -70,11 +70,18 @@ pub(crate) struct Plan<'a> {
     pub bells: Vec<Bell>,
     /// The workflow and document of each step that is running, outermost first.
     pub running: Vec<(&'static str, Arc<str>)>,
-    /// How many links the current request has followed.
-    links_followed: usize,
+    request: CurrentRequest,
     /// The current request is judged only to learn what it will need.
     is_looking_ahead: bool,
     undo_log: Vec<Undo>,
+}
+
+/// How far the request that is being judged has got, and where its part of the plan begins.
+#[derive(Default)]
+struct CurrentRequest {
+    links_followed: usize,
+    first_change: usize,
+    first_new_document: usize,
 }
 
 /// How something in the cache was before it was changed. The number is its place in `Cache`.
@@ -109,7 +116,7 @@ impl<'a> Plan<'a> {
             linked: Vec::new(),
             bells: Vec::new(),
             running: Vec::new(),
-            links_followed: 0,
+            request: CurrentRequest::default(),
             is_looking_ahead: false,
             undo_log: Vec::new(),
         }
@@ -118,7 +125,11 @@ impl<'a> Plan<'a> {
     /// Adds a request to the plan. If it stops, fails or panics, the plan is as it was.
     pub fn judge(&mut self, request: &Arc<dyn Request>) -> Result<Answer, Stop> {
         let checkpoint = self.checkpoint();
-        self.links_followed = 0;
+        self.request = CurrentRequest {
+            links_followed: 0,
+            first_change: checkpoint.writes.rows,
+            first_new_document: checkpoint.new_documents,
+        };
         let answer = catch_unwind(AssertUnwindSafe(|| self.replay_or_judge(request)));
         let answer = match answer.unwrap_or_else(|panic| Err(Error::from_panic(panic).into())) {
             Err(Stop::Failed(cause)) => Err(match self.compensated.get(checkpoint.compensated) {
@@ -236,15 +247,11 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Undoes a step that a link or `apply` has refused. If that takes a compensation with it, the
-    /// refusal must not be the last word, unless the step's own command is compensated in its place.
-    fn withdraw(&mut self, checkpoint: &Checkpoint, is_fact: bool) -> Result<()> {
-        let undone = self
-            .compensated
-            .get(checkpoint.compensated)
-            .filter(|_| !is_fact);
-        let result = undone.map_or(Ok(()), |compensated| Err(compensated.undone(None)));
+    /// Undoes a step that a link or `apply` has refused, and gives any compensation that goes with it.
+    #[must_use]
+    fn withdraw(&mut self, checkpoint: &Checkpoint) -> Option<Compensated> {
+        let undone = self.compensated.get(checkpoint.compensated).copied();
         self.roll_back(checkpoint);
-        result
+        undone
     }
 }

@@ -40,6 +40,7 @@ impl Plan<'_> {
             Slot::Missing => return self.refuse_new_document(table, id).map(|()| None),
             Slot::Held | Slot::Spelled(_) => return Err(Stop::Held),
         };
+        self.refuse_changed_twin(at, &row.found.id)?;
         if self.has_neighbours && self.is_out_of_date(at, &row, access)? {
             return Err(Stop::CannotShare(None));
         }
@@ -79,17 +80,28 @@ impl Plan<'_> {
         }
     }
 
-    /// Whether the planned changes would leave the stored row different from the cached one.
-    fn is_out_of_date(&mut self, at: usize, row: &LockedRow, access: Access) -> Result<bool, Stop> {
-        let tables = &self.cache.tables;
+    /// Another entity for the same table has its own copy of the row, which this one cannot see.
+    fn refuse_changed_twin(&self, at: usize, id: &DocumentId) -> Result<(), Stop> {
+        let (tables, table) = (&self.cache.tables, &self.cache.tables[at].table);
         let mut twins = tables
             .iter()
-            .enumerate()
-            .filter(|(other, twin)| *other != at && twin.table.quoted == tables[at].table.quoted);
-        // Another entity for the same table has its own copy of the row.
-        if twins.any(|(_, twin)| matches!(twin.slot(&row.found.id.text), Some(Slot::Locked(copy)) if copy.changes > 0)) {
-            return Ok(true);
+            .filter(|twin| !Arc::ptr_eq(&twin.table, table) && twin.table.quoted == table.quoted);
+        if !twins
+            .any(|twin| matches!(twin.slot(&id.text), Some(Slot::Locked(copy)) if copy.changes > 0))
+        {
+            return Ok(());
         }
+        Err(match self.has_neighbours {
+            true => Stop::CannotShare(None),
+            false => Stop::Failed(Error::Misuse(format!(
+                "one command changes row `{}` of `{}` through two entities; use the same one for both",
+                id.text, table.name
+            ))),
+        })
+    }
+
+    /// Whether the planned changes would leave the stored row different from the cached one.
+    fn is_out_of_date(&mut self, at: usize, row: &LockedRow, access: Access) -> Result<bool, Stop> {
         if row.changes == 0 || access == Access::Counter {
             return Ok(false);
         }

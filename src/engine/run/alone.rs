@@ -197,7 +197,7 @@ async fn write_and_apply(
     for pending in &plan.applies {
         let nest = Nest {
             has_savepoint: false,
-            document: Some(pending.step.clone()),
+            document: Some(pending.call.step.clone()),
             metadata: Some(pending.metadata.entries.clone()),
             ..Nest::default()
         };
@@ -207,8 +207,7 @@ async fn write_and_apply(
         applied.await?.map_err(|abort| match abort {
             Abort::Fail(error) => Abort::Fail(error),
             Abort::Refuse(reason_json) => Abort::Refuse(ApplyRefusal {
-                step: pending.step.clone(),
-                event: pending.event,
+                call: pending.call.clone(),
                 reason_json,
             }),
         })?;

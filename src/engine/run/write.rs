@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use crate::engine::plan::cache::{Lazy, Slot};
 use crate::engine::plan::{NewDocument, Plan};
 use crate::engine::request::Answer;
+use crate::store::changes::Role;
 use crate::store::documents::AnyRow;
 use crate::store::{Assumptions, Session, Writes};
 use crate::{Error, Result, Tx};
@@ -112,10 +113,13 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
     Ok(written)
 }
 
-/// Table by table, in the order in which each table first comes. Gives the rows in `new`'s order.
+/// Every request's first new document, table by table, then every request's second, and so on.
+/// Gives the rows in `new`'s order.
 async fn insert_in_sets(tx: &Tx, new: &[Box<dyn NewDocument>]) -> Result<Vec<Arc<dyn AnyRow>>> {
     let mut rows = vec![None; new.len()];
-    for first in 0..new.len() {
+    let mut order: Vec<_> = (0..new.len()).collect();
+    order.sort_by_key(|&at| new[at].rank());
+    for first in order {
         if rows[first].is_some() {
             continue;
         } else if !tx.session().dialect.traits().returns_inserted_rows {
@@ -124,7 +128,9 @@ async fn insert_in_sets(tx: &Tx, new: &[Box<dyn NewDocument>]) -> Result<Vec<Arc
         }
         let table = new[first].table();
         let set: Vec<_> = (first..new.len())
-            .filter(|&at| Arc::ptr_eq(new[at].table(), table))
+            .filter(|&at| {
+                Arc::ptr_eq(new[at].table(), table) && new[at].rank() == new[first].rank()
+            })
             .collect();
         let cells = set.iter().map(|&at| new[at].cells()).collect();
         for (at, row) in set.iter().zip(table.insert(tx.session(), cells).await?) {
@@ -153,11 +159,17 @@ async fn assumptions(session: &Session, plan: &mut Plan<'_>) -> Result<Assumptio
         }
         // One row of a command can be changed by the trigger of another.
         if !plan.has_neighbours && !changes.is_empty() && changes.len() + new.len() > 1 {
-            assumed.has_triggers |= match cached.has_triggers.get() {
+            assumed.is_ordered |= match cached.has_triggers.get() {
                 Some(&has_triggers) => has_triggers,
                 None => cached.table.read_triggers(session).await?,
             };
         }
+        // One transition may be what makes room for the next in a unique index.
+        let transitions = changes.iter().filter(|change| {
+            Arc::ptr_eq(&change.table, &cached.table)
+                && change.cells.iter().any(|cell| cell.0 == Role::Set)
+        });
+        assumed.is_ordered |= !plan.has_neighbours && transitions.count() > 1;
         let is_busy = |slot: &Slot| matches!(slot, Slot::Locked(row) if row.changes > FEW_CHANGES);
         let shape = match std::mem::take(&mut cached.shape) {
             Lazy::Read(shape) => shape,

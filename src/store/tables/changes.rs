@@ -35,7 +35,7 @@ impl RowChange {
     /// Whether the row certainly differs afterwards.
     pub(super) fn alters_row(&self) -> bool {
         self.cells.iter().any(|(role, column, value)| match role {
-            Role::Guard => false,
+            Role::Guard | Role::AtLeast => false,
             Role::Add => whole_number(value) != Some(0),
             // A value of another type may be rounded to the one that is stored.
             Role::Set => value_text(value).is_some() && self.before.value(*column) != *value,
@@ -60,15 +60,25 @@ impl RowChange {
         )
     }
 
-    /// Makes the update fail if a number that it replaces has been changed since it was read.
+    /// Makes the update fail if a number that it replaces has changed since it was read, or one
+    /// that it takes from has become too small.
     pub(super) fn guard_numbers(&mut self) {
-        let replaced = self.cells.iter().filter(|cell| cell.0 == Role::Set);
-        let guards: Vec<_> = replaced
-            .map(|&(_, column, _)| (Role::Guard, column, self.before.value(column)))
-            .filter(|(.., old)| {
-                whole_number(old).is_some() || matches!(old, Value::Decimal(Some(_)))
-            })
-            .collect();
+        let guard = |(role, column, value): &(Role, usize, Value)| match (
+            role,
+            self.before.value(*column),
+            value,
+        ) {
+            (Role::Add, _, Value::BigInt(Some(change))) if *change < 0 => {
+                Some((Role::AtLeast, *column, (-change).into()))
+            }
+            (Role::Set, old, _)
+                if whole_number(&old).is_some() || matches!(old, Value::Decimal(Some(_))) =>
+            {
+                Some((Role::Guard, *column, old))
+            }
+            _ => None,
+        };
+        let guards: Vec<_> = self.cells.iter().filter_map(guard).collect();
         self.cells.extend(guards);
     }
 

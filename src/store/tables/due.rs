@@ -176,11 +176,11 @@ pub(super) fn change_timers(
     statements
 }
 
-/// Makes rows due now, unless a worker has them or they are waiting after a failure.
+/// Makes rows due now, unless a worker has them.
 pub(crate) async fn wake(session: &Session, queue: &str, documents: &[&str]) -> Result<u64> {
     let (dialect, now) = (session.dialect, session.dialect.now());
     let update = format!(
-        "UPDATE {} SET due_micros = {now} WHERE queue = ? AND claim = 0 AND error = '' \
+        "UPDATE {} SET due_micros = {now} WHERE queue = ? AND claim = 0 \
          AND due_micros > {now} AND ",
         dialect.through(TABLE, "PRIMARY")
     );

@@ -40,13 +40,27 @@ pub enum Why {
     Uncertain,
     /// It was late or refused, and the workflow has no compensation for it.
     NoCompensation,
-    /// Its document had not appeared by the deadline, or appeared with another owner.
+    /// Its document had not appeared by the deadline.
     NoDocument,
+    /// It was parked, and its document then appeared with another owner.
+    OtherOwner,
     /// It was parked, and then could not be read back, failed until the deadline, or found the
     /// document at another version than it expected.
     CouldNotBeJudged,
     /// Version 0.1 recorded it as early, and its sender has not reported it again.
     NeverRetried,
+    /// Version 0.1 recorded it as early. It may have been reported again and applied, in a part of
+    /// the history that has been pruned.
+    MaybeRetried,
+}
+
+impl Why {
+    /// Those for which the occurrence is not settled, so that another report can still settle it.
+    const PROVISIONAL: [Self; 3] = [Self::OtherOwner, Self::NeverRetried, Self::MaybeRetried];
+
+    pub(crate) fn is_provisional(self) -> bool {
+        Self::PROVISIONAL.contains(&self)
+    }
 }
 
 pub(crate) struct Entry {
@@ -86,18 +100,24 @@ pub(crate) enum Which<'a> {
     OfDocument(&'a str),
 }
 
-/// Entries that nobody has resolved, each with its id. One that was `NeverRetried` is left out once
-/// its sender has retried after all.
+/// Entries that nobody has resolved, each with its id. A provisional one is left out once its
+/// fact has been reported again.
 pub(crate) async fn open(
     session: &Session,
     workflow: &'static str,
     which: Which<'_>,
 ) -> Result<Vec<(i64, Entry)>> {
     let list = COLUMNS[1..8].join(", ");
+    let provisional = Why::PROVISIONAL.map(<&str>::from).join("', '");
+    let [is_settled, is_parked] = ["onceflow_occurrences", "onceflow_parked"].map(|table| {
+        format!(
+            "EXISTS (SELECT 1 FROM {table} o WHERE o.workflow = u.workflow \
+             AND o.document = u.document AND o.occurrence = u.occurrence)"
+        )
+    });
     let select = format!(
         "SELECT id, {list} FROM {TABLE} u WHERE workflow = ? AND resolved_micros = 0 \
-         AND (why <> 'never_retried' OR NOT EXISTS (SELECT 1 FROM onceflow_occurrences o \
-         WHERE o.workflow = u.workflow AND o.document = u.document AND o.occurrence = u.occurrence))"
+         AND NOT (why IN ('{provisional}') AND occurrence <> '' AND ({is_settled} OR {is_parked}))"
     );
     let mut select = sql!(select, workflow);
     select.append(match which {

@@ -63,8 +63,8 @@ pub(crate) struct Assumptions {
     pub shapes: Vec<(Arc<Table>, Shape)>,
     /// The plan holds only if these tables still have no triggers.
     pub without_triggers: Vec<Arc<Table>>,
-    /// A table has triggers, so each row is written by itself and in order.
-    pub has_triggers: bool,
+    /// The order of the changes may matter, so each is written by itself.
+    pub is_ordered: bool,
 }
 
 /// What a statement's count of rows must be, and what it means if it is not.
@@ -113,7 +113,7 @@ impl Writes {
         );
 
         for (index, round) in rounds(rows, assumed).into_iter().enumerate() {
-            let mut must_follow = index > 0 || assumed.has_triggers;
+            let mut must_follow = index > 0 || assumed.is_ordered;
             for Guarded {
                 mut sql,
                 table,
@@ -171,7 +171,7 @@ impl Writes {
 }
 
 fn rounds(rows: Vec<RowChange>, assumed: &Assumptions) -> Vec<Vec<RowChange>> {
-    if !assumed.has_triggers {
+    if !assumed.is_ordered {
         return changes::into_rounds(rows, |table| assumed.shape_of(table));
     }
     // One row's trigger may change the next, and that must not be overwritten unseen.

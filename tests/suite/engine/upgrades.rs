@@ -17,6 +17,8 @@ on_each_database!(
     a_migrated_history_can_be_pruned
 );
 
+const AFTER_THE_DUMP: i64 = 1_800_000_000_000_000;
+
 async fn insert(db: &Db, table: &'static str, columns: &'static str, values: Vec<Value>) {
     let mut insert = Query::insert();
     insert
@@ -42,8 +44,10 @@ async fn load_with_open_facts(db: &Db) {
         (3, 22, "too_early", 0),
         // This one was early, and was then reported again and returned.
         (2, 7, "too_early", 0),
+        // This order has no history, so 0.1 may have applied the payment and pruned it.
+        (9, 23, "too_early", 0),
     ];
-    for (at, (order, payment, outcome, uncertain)) in (1_i64..).zip(records) {
+    for (at, (order, payment, outcome, uncertain)) in (AFTER_THE_DUMP..).zip(records) {
         let columns =
             "workflow document event occurrence outcome uncertain state data metadata at_micros";
         let values = vec![
@@ -73,13 +77,17 @@ async fn facts_that_were_left_open_are_listed(db: &Db) {
     load_with_open_facts(db).await;
     db.flow.migrate().await.unwrap();
     let world = World::on(db.flow.clone());
-    let [uncertain, first, second] = [
+    let [uncertain, first, second, pruned] = [
         ("20", Why::Uncertain),
         ("21", Why::NeverRetried),
         ("22", Why::NeverRetried),
+        ("23", Why::MaybeRetried),
     ]
     .map(|(payment, why)| (payment.to_owned(), why));
-    assert_eq!(listed(&world).await, [uncertain.clone(), first, second]);
+    assert_eq!(
+        listed(&world).await,
+        [uncertain.clone(), first, second, pruned.clone()]
+    );
 
     // A person returns one by hand, so its sender's retry must not pay the order.
     let by_hand = world.orders.unsettled(10).await.unwrap()[1].id;
@@ -92,7 +100,7 @@ async fn facts_that_were_left_open_are_listed(db: &Db) {
     );
     assert_eq!(kind(world.orders.fire(3, pay(21))).await, TooLate);
     assert_eq!(kind(world.orders.fire(3, pay(22))).await, Applied);
-    assert_eq!(listed(&world).await, [uncertain]);
+    assert_eq!(listed(&world).await, [uncertain, pruned]);
     assert_eq!(world.effects(3).await, [super::world::Effect::Confirm]);
 }
 
@@ -114,8 +122,8 @@ async fn an_interrupted_migration_is_finished_by_the_next(db: &Db) {
         }
         flow.migrate().await.unwrap();
         let world = World::on(flow);
-        assert_eq!(listed(&world).await.len(), 3, "after {undone} steps");
-        assert_eq!(world.orders.untimely(10).await.unwrap().len(), 5);
+        assert_eq!(listed(&world).await.len(), 4, "after {undone} steps");
+        assert_eq!(world.orders.untimely(10).await.unwrap().len(), 6);
         assert_eq!(db.count("onceflow_history").await, 7);
     }
 }
