@@ -22,7 +22,8 @@ pub struct Limits {
     /// The most commands that may be parked for one document: 64.
     pub parked_per_document: usize,
     /// The most commands that may be parked for one workflow: 10,000. Workers read each of their
-    /// documents on every poll.
+    /// documents on every poll. Transactions that park at the same moment do not see each other's
+    /// commands, so together they can pass either limit by that many.
     pub parked_commands: usize,
     /// How long a call waits for a held row or key, retries included: 30 seconds.
     pub lock_wait: Duration,

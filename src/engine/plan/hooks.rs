@@ -24,7 +24,7 @@ pub(crate) struct Hooks<'a> {
     context: Option<&'a Arc<Context>>,
     /// The request has its transaction to itself, so its hooks may run SQL after the writes.
     is_alone: bool,
-    /// They ran SQL last time, so trying them without would only run their first lines twice.
+    /// `apply` ran SQL last time, so trying it without would only run its first lines twice.
     expects_sql: bool,
     /// What `apply` refused on an earlier run of this request, whose writes were undone.
     refusals: &'a [ApplyRefusal],
@@ -109,7 +109,7 @@ impl<'a> Hooks<'a> {
         &mut self,
         hook: impl AsyncFnOnce(&Tx) -> T,
     ) -> Result<Option<T>, Stop> {
-        let Some(context) = self.context.filter(|_| !self.expects_sql) else {
+        let Some(context) = self.context else {
             return Ok(None);
         };
         let tx = self
@@ -167,8 +167,8 @@ impl<W: Workflow> Apply for Transition<W> {
 }
 
 impl Plan<'_> {
-    /// Runs a transition's `apply` now or plans it for later, and gives its refusal. `start` is
-    /// from before its links, so that it runs before theirs.
+    /// Runs a transition's `apply` now or plans it for later, and gives its refusal from an earlier
+    /// run. `start` is from before its links, so that it runs before theirs.
     pub(super) fn apply<W: Workflow>(
         &mut self,
         document: &Arc<str>,
@@ -192,26 +192,29 @@ impl Plan<'_> {
         if self.is_looking_ahead || transition.command.action.event().is_none() {
             return Ok(None);
         }
-        match self
-            .hooks
-            .try_without_sql(async |tx| transition.call(tx).await)?
-        {
-            Some(Ok(())) => Ok(None),
-            Some(Err(Abort::Refuse(reason))) => Ok(Some(reason)),
-            Some(Err(Abort::Fail(error))) => Err(error.into()),
-            None => {
-                let (call, metadata) = (call(), command.metadata.clone());
-                let transition = Box::new(transition);
-                self.applies.insert(
-                    start.applies,
-                    PendingApply {
-                        call,
-                        metadata,
-                        transition,
-                    },
-                );
-                Ok(None)
+        if !self.hooks.expects_sql {
+            let tried = self
+                .hooks
+                .try_without_sql(async |tx| transition.call(tx).await)?;
+            if matches!(tried, Some(Ok(()))) {
+                return Ok(None);
             }
         }
+        // A refusal or a failure comes after the writes, as it would if `apply` ran SQL. Otherwise
+        // which of two errors a command gets would depend on how it was run.
+        if self.hooks.are_shut_out() {
+            return Err(Stop::CannotShare(None));
+        }
+        let (call, metadata) = (call(), command.metadata.clone());
+        let transition = Box::new(transition);
+        self.applies.insert(
+            start.applies,
+            PendingApply {
+                call,
+                metadata,
+                transition,
+            },
+        );
+        Ok(None)
     }
 }

@@ -153,7 +153,7 @@ fn attempt<'a>(
                 write_and_apply(tx, &mut plan, &mut written).await
             })
             .await;
-        if is_informative && refusals.is_empty() {
+        if is_informative && refusals.is_empty() && matches!(ended, Ok(Ok(()))) {
             let has_triggers = plan
                 .cache
                 .tables

@@ -20,6 +20,15 @@ pub(crate) enum Point {
 /// Resolves when the process may go on, and to `false` if it has been stopped.
 pub(crate) type Probe = Arc<dyn Fn(Point) -> BoxFuture<'static, bool> + Send + Sync>;
 
+tokio::task_local! {
+    static UNSEEN: ();
+}
+
+/// Runs statements that are sent only now and then, so that a command always has the same points.
+pub(in crate::store) async fn unseen<F: Future>(statements: F) -> F::Output {
+    UNSEEN.scope((), statements).await
+}
+
 impl Store {
     pub fn set_probe(&self, probe: Probe) {
         // The kit has to see each connection leave the pool.
@@ -43,6 +52,7 @@ impl Session {
 
     pub(super) async fn pass_probe(&self) {
         if let Some(probe) = &self.probe
+            && UNSEEN.try_get().is_err()
             && !probe(Point::Statement).await
         {
             self.break_with(Error::Interrupted);

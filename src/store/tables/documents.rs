@@ -478,6 +478,13 @@ impl Table {
     }
 
     pub async fn read_triggers(&self, session: &Session) -> Result<bool> {
+        let read = self.ask_catalog(session);
+        #[cfg(feature = "testing")]
+        let read = crate::store::probe::unseen(read);
+        read.await
+    }
+
+    async fn ask_catalog(&self, session: &Session) -> Result<bool> {
         let has_triggers = session.finds(self.triggers_query(session)).await?;
         self.note_triggers(has_triggers);
         if self.dialect.traits().needs_index_hints {
