@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use axum::response::Response;
 
-use super::layer::Admitted;
+use super::admitted::Admitted;
+use super::extract::DownstreamKey;
 use super::reply::{self, Reply};
-use super::{DownstreamKey, Inner, call};
+use super::service::Inner;
 use crate::guard::{Held, Leases, Taking};
 use crate::store::leases::{Kind, LeaseId};
 use crate::store::{Session, receipts};
-use crate::tx::once::Keyed;
 use crate::{Error, Result};
 
 pub(super) async fn run(
@@ -21,12 +21,12 @@ pub(super) async fn run(
 ) -> Result<Response> {
     let id = LeaseId {
         kind: Kind::Request,
-        scope: request.keyed.key.source.clone(),
-        name: request.keyed.key.seq.clone(),
+        scope: request.key.source.clone(),
+        name: request.key.seq.clone(),
     };
     let taking = Held::take(leases, id, term).await;
     // Only a look after the lease is won can be sure that the last holder stored nothing.
-    let replay = request.replay().await;
+    let replay = request.find_replay().await;
     let Ok(Taking::Won(held)) = taking else {
         return replay?.ok_or_else(|| taking.err().unwrap_or(Error::InFlight));
     };
@@ -40,20 +40,19 @@ pub(super) async fn run(
 }
 
 async fn handle(inner: impl Inner, request: &Admitted) -> Result<Response> {
-    let Keyed {
-        key, fingerprint, ..
-    } = &request.keyed;
-    let response = call(inner, request.with(DownstreamKey::of(key))).await;
+    let key = &request.key;
+    let response = request.handle(inner, DownstreamKey::of(key)).await;
     if !reply::spends_key(&response) {
         return Ok(response);
     }
     let reply = Reply::read(response, request.context.limits.payload_bytes).await?;
     let stored = (reply.head.as_str(), &*reply.body);
+    let fingerprint = &request.keyed().fingerprint;
     let record =
         async |session: &Session| receipts::record(session, key, fingerprint, stored).await;
     if request.context.autocommit(record).await? {
         return Ok(reply.into_response());
     }
     // The lease was lost and another run finished first. Every caller gets that one's response.
-    request.replay().await?.ok_or(Error::InFlight)
+    request.find_replay().await?.ok_or(Error::InFlight)
 }

@@ -8,7 +8,8 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 
-use super::{Problem, content};
+use super::content;
+use super::problem::Problem;
 use crate::tx::fingerprint;
 use crate::{Error, Key, Result, Tx};
 
@@ -18,9 +19,31 @@ impl<S: Sync> FromRequestParts<S> for Tx {
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
         let remedy = "a handler gets a `Tx` only for a method that writes, inside an \
-                      `IdempotencyLayer` that is not `calling_out`";
+                      `IdempotencyLayer` that is neither `calling_out` nor `passing_keys`";
         let tx = request.extensions.get::<Arc<Tx>>().map(|tx| tx.share());
         tx.ok_or_else(|| Error::Misuse(remedy.into()))
+    }
+}
+
+/// The request's key within its caller's scope, for a handler to give to one command or create.
+/// See [`passing_keys`](super::IdempotencyLayer::passing_keys).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestKey(pub(super) Key);
+
+impl From<RequestKey> for Key {
+    fn from(key: RequestKey) -> Self {
+        key.0
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for RequestKey {
+    type Rejection = Error;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
+        let remedy = "a handler gets a `RequestKey` only for a method that writes, inside an \
+                      `IdempotencyLayer` that is `passing_keys`";
+        let key = request.extensions.get().cloned();
+        key.ok_or_else(|| Error::Misuse(remedy.into()))
     }
 }
 

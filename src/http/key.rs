@@ -2,15 +2,28 @@
 
 use axum::http::request::Parts;
 use axum::http::{HeaderName, StatusCode};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::Problem;
+use super::problem::Problem;
 use super::request_id::{self, MadeHere};
 use crate::Key;
 
+/// Where a request carries its key.
+#[derive(Clone, Debug)]
+pub(super) enum Place {
+    Header(HeaderName),
+    /// A JSON pointer into the body.
+    Field(String),
+}
+
 /// The scope is stored as a digest, so it may be long, or a secret.
-pub(super) fn read(request: &Parts, header: &HeaderName, scope: &str) -> Result<Key, Problem> {
-    let bad = |code, detail| Problem::new(StatusCode::BAD_REQUEST, code, detail);
+pub(super) fn scoped(scope: &str, seq: String) -> Key {
+    let source = format!("http:{}", hex::encode(Sha256::digest(scope)));
+    Key { source, seq }
+}
+
+pub(super) fn in_header(request: &Parts, header: &HeaderName) -> Result<String, Problem> {
     // An id that this server made is new on every try, so it would stop nothing.
     let is_ours = header == request_id::HEADER && request.extensions.get::<MadeHere>().is_some();
     let mut keys = (request.headers.get_all(header).iter())
@@ -20,16 +33,37 @@ pub(super) fn read(request: &Parts, header: &HeaderName, scope: &str) -> Result<
         let detail = format!("send a `{header}` header, with the same value on every retry");
         return Err(bad("key_missing", detail));
     };
-    match first {
-        Some(seq) if keys.all(|other| other.as_ref() == Some(&seq)) => Ok(Key {
-            source: format!("http:{}", hex::encode(Sha256::digest(scope))),
-            seq,
-        }),
-        _ => Err(bad(
-            "key_malformed",
-            format!("`{header}` must be one key of 1 to 255 printable ASCII characters"),
-        )),
-    }
+    let agreed = first.filter(|first| keys.all(|other| other.as_ref() == Some(first)));
+    agreed.ok_or_else(|| {
+        let detail = format!("`{header}` must be one key of 1 to 255 printable ASCII characters");
+        bad("key_malformed", detail)
+    })
+}
+
+pub(super) fn in_field(body: &[u8], pointer: &str) -> Result<String, Problem> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let key = match body.pointer(pointer) {
+        None | Some(Value::Null) => {
+            let detail = format!("send JSON with `{pointer}`, with the same value on every retry");
+            return Err(bad("key_missing", detail));
+        }
+        Some(Value::String(text)) => Some(text.clone()),
+        // Any other number may have been rounded to equal its neighbours.
+        Some(Value::Number(id)) if id.is_u64() || id.is_i64() => Some(id.to_string()),
+        Some(_) => None,
+    };
+    let is_printable = |key: &str| key.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    let key = key.filter(|key| (1..=255).contains(&key.len()) && is_printable(key));
+    key.ok_or_else(|| {
+        let detail =
+            format!("`{pointer}` must be a 64-bit integer, or 1 to 255 printable ASCII characters");
+        bad("key_malformed", detail)
+    })
+}
+
+fn bad(code: &str, detail: String) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, code, detail)
 }
 
 /// A structured field's string, as the draft has it, or the bare text that most clients send.

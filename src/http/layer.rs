@@ -1,4 +1,4 @@
-//! The `Idempotency-Key` layer: what both of its modes share.
+//! The `Idempotency-Key` layer: its options, and what its modes share.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -6,19 +6,21 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::request::Parts;
-use axum::http::{HeaderName, StatusCode};
+use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use tower::{Layer, Service};
 use tracing::Instrument;
 
+use super::admitted::Admitted;
 use super::content::{self, Unread};
-use super::{Inner, Problem, ResponseFuture, call, call_out, key, reply, transact};
+use super::key::{self, Place};
+use super::problem::Problem;
+use super::service::{Inner, ResponseFuture, call};
+use super::{call_out, pass_key, transact};
 use crate::guard::{DEFAULT_TERM, Leases};
-use crate::store::receipts;
-use crate::tx::once::Keyed;
 use crate::tx::{Context, carry_metadata};
 use crate::{Error, Flow, Key, Result, locked};
 
@@ -30,6 +32,9 @@ type Scope = dyn Fn(&Parts) -> Option<String> + Send + Sync;
 /// deadlock it runs again, so it must touch nothing else; if it has to, see
 /// [`calling_out`](Self::calling_out). A 4xx or 5xx response rolls back and frees the key, unless
 /// it is [`Final`](super::Final). GET, HEAD, OPTIONS and TRACE pass through.
+///
+/// A handler that only fires a command or creates a document is faster with
+/// [`passing_keys`](Self::passing_keys). For a provider's events, see [`webhooks`](Self::webhooks).
 ///
 /// ```
 /// # use axum::{Router, http::{StatusCode, request::Parts}, routing::post};
@@ -54,12 +59,22 @@ type Scope = dyn Fn(&Parts) -> Option<String> + Send + Sync;
 pub struct IdempotencyLayer {
     context: Arc<Context>,
     scope: Arc<Scope>,
-    header: HeaderName,
+    challenge: HeaderValue,
+    key: Place,
     max_body_bytes: usize,
-    leases: Option<Leases>,
+    mode: Mode,
+    is_webhook: bool,
     term: Duration,
     /// This layer's keys in flight. On SQLite a duplicate would otherwise queue behind the first.
     running: Arc<Mutex<HashSet<Key>>>,
+}
+
+/// What keeps a request from taking effect twice.
+#[derive(Clone)]
+enum Mode {
+    Transaction,
+    CallingOut(Leases),
+    PassingKeys,
 }
 
 impl IdempotencyLayer {
@@ -72,9 +87,11 @@ impl IdempotencyLayer {
         Self {
             context: flow.context.clone(),
             scope: Arc::new(scope),
-            header: HeaderName::from_static("idempotency-key"),
+            challenge: HeaderValue::from_static("Bearer"),
+            key: Place::Header(HeaderName::from_static("idempotency-key")),
             max_body_bytes: flow.context.limits.payload_bytes,
-            leases: None,
+            mode: Mode::Transaction,
+            is_webhook: false,
             term: DEFAULT_TERM,
             running: Arc::default(),
         }
@@ -83,7 +100,56 @@ impl IdempotencyLayer {
     /// Takes the key from another header, such as `webhook-id` or `x-request-id`.
     #[must_use]
     pub fn key_header(mut self, header: HeaderName) -> Self {
-        self.header = header;
+        self.key = Place::Header(header);
+        self
+    }
+
+    /// Takes the key from a JSON body in place of a header. `pointer` is a JSON pointer to a string
+    /// or an integer, such as `/id`.
+    ///
+    /// # Panics
+    ///
+    /// If `pointer` does not start with `/`.
+    #[must_use]
+    #[track_caller]
+    pub fn key_field(mut self, pointer: impl Into<String>) -> Self {
+        let pointer = pointer.into();
+        assert!(
+            pointer.starts_with('/'),
+            "write the JSON pointer as `/{pointer}`"
+        );
+        self.key = Place::Field(pointer);
+        self
+    }
+
+    /// The `WWW-Authenticate` header of the 401 for a request with no scope: `Bearer`.
+    #[must_use]
+    pub fn www_authenticate(mut self, challenge: HeaderValue) -> Self {
+        self.challenge = challenge;
+        self
+    }
+
+    /// For a sender that retries until it gets a 2xx, and may change the body when it does.
+    ///
+    /// The key alone identifies a request, and every response that spends it is a 2xx. An outcome
+    /// is answered as [`Webhook`](super::Webhook) answers it, and a parked command commits. Say
+    /// where the sender's id is with [`key_header`](Self::key_header) or
+    /// [`key_field`](Self::key_field), and check its signature outside this layer.
+    #[must_use]
+    pub fn webhooks(mut self) -> Self {
+        self.is_webhook = true;
+        self
+    }
+
+    /// For handlers that fire one command or create one document. They take a
+    /// [`RequestKey`](super::RequestKey) in place of a `Tx` and pass it on, so that requests share
+    /// transactions as commands do. This replaces [`calling_out`](Self::calling_out).
+    ///
+    /// No response is stored: a retry runs the handler again, and its command replays. Anything
+    /// else that the handler does must be safe to repeat.
+    #[must_use]
+    pub fn passing_keys(mut self) -> Self {
+        self.mode = Mode::PassingKeys;
         self
     }
 
@@ -102,7 +168,7 @@ impl IdempotencyLayer {
     /// again, with the same downstream key.
     #[must_use]
     pub fn calling_out(mut self, leases: &Leases) -> Self {
-        self.leases = Some(leases.clone());
+        self.mode = Mode::CallingOut(leases.clone());
         self
     }
 
@@ -113,15 +179,26 @@ impl IdempotencyLayer {
         self
     }
 
-    async fn admit(&self, request: Request) -> Result<Admitted, Problem> {
-        let (parts, body) = request.into_parts();
-        let scope = (self.scope)(&parts).filter(|scope| !scope.is_empty());
-        let unknown = "the caller is not known, so a key cannot be kept for them";
-        let scope =
-            scope.ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "no_scope", unknown))?;
-        let key = key::read(&parts, &self.header, &scope)?;
+    async fn admit(&self, parts: Parts, body: Body, scope: &str) -> Result<Admitted, Problem> {
+        let (seq, body) = match &self.key {
+            Place::Header(header) => (key::in_header(&parts, header)?, self.read(body).await?),
+            Place::Field(pointer) => {
+                let body = self.read(body).await?;
+                (key::in_field(&body, pointer)?, body)
+            }
+        };
+        Ok(Admitted {
+            context: self.context.clone(),
+            key: key::scoped(scope, seq),
+            is_webhook: self.is_webhook,
+            parts,
+            body,
+        })
+    }
+
+    async fn read(&self, body: Body) -> Result<Bytes, Problem> {
         let limit = self.max_body_bytes;
-        let body = content::read(body, limit).await.map_err(|why| match why {
+        content::read(body, limit).await.map_err(|why| match why {
             Unread::TooLarge => {
                 let detail = format!("the body is over the limit of {limit} bytes");
                 Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
@@ -130,21 +207,32 @@ impl IdempotencyLayer {
                 let detail = "the body could not be read to its end";
                 Problem::new(StatusCode::BAD_REQUEST, "body_unreadable", detail)
             }
-        })?;
-        let fingerprint = content::fingerprint(&parts, &body);
-        Ok(Admitted {
-            context: self.context.clone(),
-            keyed: Keyed::of(key, fingerprint),
-            parts,
-            body,
         })
     }
 
+    fn unauthorized(&self) -> Response {
+        let detail = "the caller is not known, so a key cannot be kept for them";
+        let problem = Problem::new(StatusCode::UNAUTHORIZED, "no_scope", detail);
+        (
+            [(header::WWW_AUTHENTICATE, self.challenge.clone())],
+            problem,
+        )
+            .into_response()
+    }
+
     async fn serve(self: Arc<Self>, inner: impl Inner, request: Request) -> Response {
-        let request = match self.admit(request).await {
+        let (parts, body) = request.into_parts();
+        let Some(scope) = (self.scope)(&parts).filter(|scope| !scope.is_empty()) else {
+            return self.unauthorized();
+        };
+        let request = match self.admit(parts, body, &scope).await {
             Ok(request) => request,
             Err(problem) => return problem.into_response(),
         };
+        // This mode stores nothing, so it has nothing to finish after a disconnect.
+        if let Mode::PassingKeys = self.mode {
+            return pass_key::run(inner, &request).await;
+        }
         let tasks = self.context.tasks.clone();
         if tasks.is_closed() {
             return Error::ShutDown.into_response();
@@ -160,14 +248,14 @@ impl IdempotencyLayer {
     }
 
     async fn settle(self: Arc<Self>, inner: impl Inner, request: Admitted) -> Result<Response> {
-        let key = &request.keyed.key;
+        let key = &request.key;
         if !locked(&self.running).insert(key.clone()) {
-            return request.replay().await?.ok_or(Error::InFlight);
+            return request.find_replay().await?.ok_or(Error::InFlight);
         }
         let _running = Running(&self.running, key);
-        match &self.leases {
-            None => transact::run(inner, &request).await,
-            Some(leases) => call_out::run(inner, &request, leases, self.term).await,
+        match &self.mode {
+            Mode::CallingOut(leases) => call_out::run(inner, &request, leases, self.term).await,
+            _ => transact::run(inner, &request).await,
         }
     }
 }
@@ -180,38 +268,11 @@ impl Drop for Running<'_> {
     }
 }
 
-/// A request with its key and all of its body.
-pub(super) struct Admitted {
-    pub context: Arc<Context>,
-    pub keyed: Keyed,
-    parts: Parts,
-    body: Bytes,
-}
-
-impl Admitted {
-    /// A copy for the handler, with something for it to extract.
-    pub fn with(&self, extension: impl Clone + Send + Sync + 'static) -> Request {
-        let mut request = Request::from_parts(self.parts.clone(), self.body.clone().into());
-        request.extensions_mut().insert(extension);
-        request
-    }
-
-    /// The stored response, if the key is spent.
-    pub async fn replay(&self) -> Result<Option<Response>> {
-        let key = &self.keyed.key;
-        let mut found = receipts::find(&self.context.reader().await?, &[key], "").await?;
-        let Some(receipt) = found.remove(key) else {
-            return Ok(None);
-        };
-        self.keyed.matches(&receipt)?;
-        reply::replay(receipt).map(Some)
-    }
-}
-
 impl std::fmt::Debug for IdempotencyLayer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("IdempotencyLayer")
-            .field("header", &self.header)
+            .field("key", &self.key)
+            .field("is_webhook", &self.is_webhook)
             .finish_non_exhaustive()
     }
 }

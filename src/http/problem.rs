@@ -1,14 +1,12 @@
-//! Errors and outcomes as responses.
+//! Errors as responses.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use problem_details::ProblemDetails;
-use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::Final;
-use crate::{Error, Outcome, OutcomeKind, StateMachine};
+use crate::{Error, OutcomeKind};
 
 /// An `application/problem+json` response (RFC 9457), with a `code` for programs to match on.
 ///
@@ -48,12 +46,12 @@ impl Problem {
     }
 
     /// For a mistake in the server, whose cause is no business of the client's.
-    pub(super) fn internal() -> Self {
+    fn internal() -> Self {
         let detail = "the server failed to handle this request";
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", detail)
     }
 
-    fn of_outcome(kind: OutcomeKind) -> Self {
+    pub(super) fn of_outcome(kind: OutcomeKind) -> Self {
         use {OutcomeKind::*, StatusCode as Status};
         let (status, detail) = match kind {
             Applied | AlreadyDone => (Status::UNPROCESSABLE_ENTITY, "this was already done"),
@@ -93,6 +91,22 @@ impl From<Error> for Problem {
             Error::KeyReused | Error::TokenRejected | Error::Amount(_) | Error::Limit { .. } => {
                 told(StatusCode::UNPROCESSABLE_ENTITY)
             }
+            Error::Refused(refusal) => {
+                Self::of_outcome(OutcomeKind::Refused).with("reason", refusal.reason().clone())
+            }
+            Error::IdReused { .. } => {
+                let detail = "this id belonged to an earlier document; send a new one";
+                Self::new(StatusCode::UNPROCESSABLE_ENTITY, error.name(), detail)
+            }
+            Error::RowMissing { .. } => {
+                let detail = "a row that this request needs does not exist";
+                Self::new(StatusCode::NOT_FOUND, error.name(), detail)
+            }
+            // Though it is retryable, it is the handler that has to change.
+            Error::CompensationUndone { .. } => {
+                tracing::error!(%error, "a request failed");
+                Self::internal().with("code", error.name())
+            }
             Error::InFlight | Error::LockHeld | Error::LockLost => told(StatusCode::CONFLICT),
             Error::Conflict(_) => {
                 let detail = "this request conflicts with another one; try again";
@@ -103,7 +117,10 @@ impl From<Error> for Problem {
                 let detail = "the service is unavailable; try again with the same key";
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, error.name(), detail)
             }
-            Error::Misuse(_) | Error::NeedsKey { .. } | Error::NotMigrated(_) => {
+            Error::Misuse(_)
+            | Error::NeedsKey { .. }
+            | Error::NeedsOwner { .. }
+            | Error::NotMigrated(_) => {
                 tracing::error!(%error, "a request failed");
                 Self::internal()
             }
@@ -119,38 +136,5 @@ impl From<Error> for Problem {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         Problem::from(self).into_response()
-    }
-}
-
-/// 200 for `Applied` and `AlreadyDone`, and otherwise a [`Problem`]: 422 for `TooLate` and
-/// `Refused`, 409 for `TooEarly`, 412 for `VersionChanged` and 404 for `NotFound`. An outcome that
-/// spends a key is [`Final`].
-impl<S: StateMachine, R: Serialize> IntoResponse for Outcome<S, R> {
-    fn into_response(self) -> Response {
-        let kind = self.kind();
-        let mut members = Map::from_iter([("outcome".into(), <&str>::from(kind).into())]);
-        members.extend(
-            self.state()
-                .map(|state| ("state".into(), state.state_name().into())),
-        );
-        members.extend(
-            self.version()
-                .map(|version| ("version".into(), version.into())),
-        );
-        if let Self::Refused { reason, .. } = &self {
-            match crate::json::to_value("a refusal", reason) {
-                Ok(reason) => members.insert("reason".into(), reason),
-                Err(error) => return error.into_response(),
-            };
-        }
-        if let OutcomeKind::Applied | OutcomeKind::AlreadyDone = kind {
-            return Final(Json(members)).into_response();
-        }
-        let mut problem = Problem::of_outcome(kind);
-        problem.members.extend(members);
-        match kind.spends_key() {
-            true => Final(problem).into_response(),
-            false => problem.into_response(),
-        }
     }
 }

@@ -7,8 +7,9 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
 use super::content::{self, Unread};
+use super::outcome::Reported;
 use crate::store::receipts::Stored;
-use crate::{Error, Result};
+use crate::{Error, OutcomeKind, Result, json};
 
 /// Cookies are credentials. The rest describe one connection or one request.
 const NEVER_STORED: &[&str] = &[
@@ -25,7 +26,8 @@ const NEVER_STORED: &[&str] = &[
 ];
 
 /// Marks a 4xx or 5xx response as the request's result: the handler's writes commit, the key is
-/// spent, and a retry gets the same response.
+/// spent, and a retry gets the same response. It also says that the handler has dealt with any
+/// command that was `Refused` or `TooLate`, which would otherwise roll the transaction back.
 ///
 /// ```
 /// # use axum::http::StatusCode;
@@ -49,8 +51,23 @@ pub(super) fn is_failure(response: &Response) -> bool {
     response.status().is_client_error() || response.status().is_server_error()
 }
 
+fn is_final(response: &Response) -> bool {
+    response.extensions().get::<Final<()>>().is_some()
+}
+
 pub(super) fn spends_key(response: &Response) -> bool {
-    !is_failure(response) || response.extensions().get::<Final<()>>().is_some()
+    let is_settled = Reported::by(response).is_some_and(|reported| reported.kind.spends_key());
+    !is_failure(response) || is_final(response) || is_settled
+}
+
+pub(super) fn is_refusal(kind: OutcomeKind) -> bool {
+    matches!(kind, OutcomeKind::Refused | OutcomeKind::TooLate)
+}
+
+/// Whether the handler knows that a command was turned away. Reporting another command's success
+/// does not show that.
+pub(super) fn accepts_refusal(response: &Response) -> bool {
+    is_final(response) || Reported::by(response).is_some_and(|reported| is_refusal(reported.kind))
 }
 
 /// A receipt's `result`. Each byte of a header's value is one character, as in Latin-1.
@@ -85,7 +102,7 @@ impl Reply {
                 .map(|(name, value)| (name.to_string(), latin1(value)))
                 .collect(),
         };
-        let head = crate::json::to_string("the bytes of a reply's headers", &head, limit)?;
+        let head = json::to_string("the bytes of a reply's headers", &head, limit)?;
         Ok(Self { parts, head, body })
     }
 
@@ -95,12 +112,21 @@ impl Reply {
 }
 
 pub(super) fn replay(receipt: Stored) -> Result<Response> {
-    let head: Head = crate::json::from_str("the reply stored for this key", &receipt.result)?;
+    let head: Head = json::from_str("the reply stored for this key", &receipt.result)?;
     let mut response = rebuild(head, receipt.body)
         .ok_or_else(|| Error::Encoding("the reply stored for this key is not HTTP".into()))?;
+    mark_replayed(&mut response);
+    Ok(response)
+}
+
+/// Whether a layer stored this receipt, and not a command or a create.
+pub(super) fn is_reply(receipt: &Stored) -> bool {
+    serde_json::from_str::<Head>(&receipt.result).is_ok()
+}
+
+pub(super) fn mark_replayed(response: &mut Response) {
     let headers = response.headers_mut();
     headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
-    Ok(response)
 }
 
 fn rebuild(head: Head, body: Vec<u8>) -> Option<Response> {

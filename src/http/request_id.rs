@@ -10,7 +10,8 @@ use tower::{Layer, Service, ServiceBuilder};
 use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
 use tracing::Instrument;
 
-use super::{Inner, Problem, ResponseFuture, call};
+use super::problem::Problem;
+use super::service::{Inner, ResponseFuture, call};
 use crate::with_metadata;
 
 pub(super) const HEADER: &str = "x-request-id";

@@ -11,4 +11,5 @@ mod support;
 mod engine;
 mod guard;
 mod http;
+mod keys_equal;
 mod kit;

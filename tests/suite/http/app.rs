@@ -129,6 +129,7 @@ impl Answer {
         );
         let retry = self.headers.contains_key("retry-after");
         assert_eq!(retry, matches!(status, 409 | 503));
+        assert_eq!(self.headers.contains_key("www-authenticate"), status == 401);
     }
 }
 

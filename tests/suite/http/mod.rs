@@ -6,5 +6,8 @@ mod content;
 mod crashes;
 mod forms;
 mod keys;
+mod passing_keys;
+mod refusals;
 mod request_ids;
 mod transactions;
+mod webhooks;
