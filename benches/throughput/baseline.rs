@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use onceflow::Key;
 use sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, IsolationLevel,
     QueryResult, SqlErr, SqliteTransactionMode, Statement, TransactionOptions, TransactionTrait,
@@ -15,11 +16,9 @@ use crate::{Result, Scenario};
 const DATA: &str = r#"{"cents":1}"#;
 const MOVE: &str =
     "UPDATE documents SET state = ?, version = version + 1 WHERE id = ? AND state = ?";
-const HISTORY: &str = "INSERT INTO onceflow_history \
-    (workflow, document, cause, event, occurrence, from_state, to_state, data, metadata, at_micros) \
-    VALUES (?, ?, ?, ?, '', ?, 'open', ?, '{}', ?)";
+const APPLIED: &str = r#"{"outcome":"applied","from":"open","state":"open","version":1}"#;
 
-fn statement(
+pub fn statement(
     db: &impl ConnectionTrait,
     text: &str,
     values: impl IntoIterator<Item = Value>,
@@ -42,9 +41,10 @@ fn statement(
 
 macro_rules! execute {
     ($db:expr, $text:expr $(, $value:expr)*) => {
-        $db.execute_raw(statement($db, $text, [$(Value::from($value)),*])).await
+        $db.execute_raw($crate::baseline::statement($db, $text, [$(sea_orm::Value::from($value)),*])).await
     };
 }
+pub(crate) use execute;
 
 macro_rules! query {
     ($db:expr, $text:expr $(, $value:expr)*) => {
@@ -61,18 +61,117 @@ pub async fn credit(db: &impl ConnectionTrait, account: i64) -> std::result::Res
     .map(drop)
 }
 
-fn now() -> i64 {
+pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH
         .elapsed()
         .unwrap_or_default()
         .as_micros() as i64
 }
 
-fn exact(backend: DbBackend, text: &str) -> Value {
+pub fn exact(backend: DbBackend, text: &str) -> Value {
     if backend == DbBackend::Postgres {
         text.as_bytes().into()
     } else {
         text.into()
+    }
+}
+
+/// Inserts a receipt. If the key is spent already, returns the first result.
+pub async fn claim(
+    txn: &DatabaseTransaction,
+    key: &Key,
+    request: &str,
+    result: &str,
+    now: i64,
+) -> Result<Option<String>> {
+    let backend = txn.get_database_backend();
+    let (source, seq) = (exact(backend, &key.source), exact(backend, &key.seq));
+    let fingerprint = Sha256::digest(request).to_vec();
+    let insert = match backend {
+        DbBackend::MySql => "INSERT INTO onceflow_receipts VALUES (?, ?, ?, ?, '', ?)",
+        _ => "INSERT INTO onceflow_receipts VALUES (?, ?, ?, ?, '', ?) ON CONFLICT DO NOTHING",
+    };
+    let is_new = match execute!(
+        txn,
+        insert,
+        source.clone(),
+        seq.clone(),
+        fingerprint.clone(),
+        result,
+        now
+    ) {
+        Err(error) if matches!(error.sql_err(), Some(SqlErr::UniqueConstraintViolation(_))) => {
+            false
+        }
+        inserted => inserted?.rows_affected() == 1,
+    };
+    if is_new {
+        return Ok(None);
+    }
+    let select = "SELECT fingerprint, result FROM onceflow_receipts WHERE source = ? AND seq = ?";
+    let receipt = query!(txn, select, source, seq)?.ok_or("no receipt")?;
+    if receipt.try_get_by_index::<Vec<u8>>(0)? != fingerprint {
+        return Err("the key was reused".into());
+    }
+    Ok(Some(receipt.try_get_by_index(1)?))
+}
+
+/// Writes the rows that go with a document's transition.
+pub struct Document<'a> {
+    pub workflow: &'a str,
+    pub id: String,
+    pub now: i64,
+}
+
+impl Document<'_> {
+    pub async fn record(
+        &self,
+        txn: &DatabaseTransaction,
+        [cause, event, occurrence, from, to, data]: [&str; 6],
+    ) -> Result<()> {
+        let insert = "INSERT INTO onceflow_history \
+            (workflow, document, cause, event, occurrence, from_state, to_state, data, metadata, at_micros) \
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, '{}', ?)";
+        let occurrence = exact(txn.get_database_backend(), occurrence);
+        execute!(
+            txn,
+            insert,
+            self.workflow,
+            &self.id,
+            cause,
+            event,
+            occurrence,
+            from,
+            to,
+            data,
+            self.now
+        )?;
+        Ok(())
+    }
+
+    pub async fn emit(&self, txn: &DatabaseTransaction, effect: &str) -> Result<()> {
+        let Self { workflow, id, now } = self;
+        let insert = "INSERT INTO onceflow_outbox (workflow, document, effect_id, effect, delivery, at_micros) \
+                      VALUES (?, ?, ?, ?, 'at_least_once', ?)";
+        execute!(
+            txn,
+            insert,
+            *workflow,
+            id,
+            uuid::Uuid::now_v7(),
+            effect,
+            *now
+        )?;
+        let on_conflict = match txn.get_database_backend() {
+            DbBackend::MySql => "ON DUPLICATE KEY UPDATE",
+            _ => "ON CONFLICT (document, queue) DO UPDATE SET",
+        };
+        let due = format!(
+            "INSERT INTO onceflow_due VALUES (?, ?, ?, 1, '', 0, 0, 0, 0, '', ?) \
+             {on_conflict} pending = onceflow_due.pending + 1"
+        );
+        execute!(txn, &due, format!("effects:{workflow}"), id, *now, *now)?;
+        Ok(())
     }
 }
 
@@ -101,7 +200,7 @@ impl Baseline {
         })
     }
 
-    async fn begin(
+    pub async fn begin(
         &self,
         isolation_level: Option<IsolationLevel>,
     ) -> Result<(DatabaseTransaction, Option<tokio::sync::MutexGuard<'_, ()>>)> {
@@ -136,43 +235,11 @@ impl Baseline {
         key: &str,
     ) -> Result<bool> {
         let (txn, _turn) = self.begin(None).await?;
-        let (backend, now) = (self.db.get_database_backend(), now());
-        let (source, seq) = (exact(backend, "bench"), exact(backend, key));
-        let fingerprint = Sha256::digest(format!("{workflow} {id} pay {DATA}")).to_vec();
-
-        let insert = "INSERT INTO onceflow_receipts VALUES (?, ?, ?, ?, '', ?)";
-        let insert = if backend == DbBackend::MySql {
-            insert.to_owned()
-        } else {
-            format!("{insert} ON CONFLICT DO NOTHING")
-        };
-        let result = r#"{"outcome":"applied","from":"open","state":"open","version":1}"#;
-        let is_new = match execute!(
-            &txn,
-            &insert,
-            source.clone(),
-            seq.clone(),
-            fingerprint.clone(),
-            result,
-            now
-        ) {
-            Err(error) if matches!(error.sql_err(), Some(SqlErr::UniqueConstraintViolation(_))) => {
-                false
-            }
-            inserted => inserted?.rows_affected() == 1,
-        };
-        if !is_new {
-            let select =
-                "SELECT fingerprint, result FROM onceflow_receipts WHERE source = ? AND seq = ?";
-            let stored: Vec<u8> = query!(&txn, select, source, seq)?
-                .ok_or("no receipt")?
-                .try_get_by_index(0)?;
+        let (key, now) = (("bench", key).into(), now());
+        let request = format!("{workflow} {id} pay {DATA}");
+        if claim(&txn, &key, &request, APPLIED, now).await?.is_some() {
             txn.commit().await?;
-            return if stored == fingerprint {
-                Ok(true)
-            } else {
-                Err("the key was reused".into())
-            };
+            return Ok(true);
         }
 
         let guarded = if scenario == Scenario::Decide {
@@ -195,37 +262,21 @@ impl Baseline {
         if guarded.rows_affected() != 1 {
             return Err("the guard failed".into());
         }
-        let document = id.to_string();
-        execute!(
-            &txn, HISTORY, workflow, &document, "command", "pay", "open", DATA, now
-        )?;
+        let document = Document {
+            workflow,
+            id: id.to_string(),
+            now,
+        };
+        document
+            .record(&txn, ["command", "pay", "", "open", "open", DATA])
+            .await?;
         match scenario {
-            Scenario::Effects => self.emit(&txn, &document, now).await?,
+            Scenario::Effects => document.emit(&txn, &document.id).await?,
             Scenario::Apply => credit(&txn, id).await?,
             _ => {}
         }
         txn.commit().await?;
         Ok(false)
-    }
-
-    async fn emit(&self, txn: &DatabaseTransaction, document: &str, now: i64) -> Result<()> {
-        let insert = "INSERT INTO onceflow_outbox (workflow, document, effect_id, effect, delivery, at_micros) \
-                      VALUES ('effects', ?, ?, ?, 'at_least_once', ?)";
-        execute!(txn, insert, document, uuid::Uuid::now_v7(), document, now)?;
-        let on_conflict = match txn.get_database_backend() {
-            DbBackend::MySql => "ON DUPLICATE KEY UPDATE",
-            _ => "ON CONFLICT (document, queue) DO UPDATE SET",
-        };
-        let due =
-            "INSERT INTO onceflow_due VALUES ('effects:effects', ?, ?, 1, '', 0, 0, 0, 0, '', ?)";
-        execute!(
-            txn,
-            &format!("{due} {on_conflict} pending = onceflow_due.pending + 1"),
-            document,
-            now,
-            now
-        )?;
-        Ok(())
     }
 
     /// Delivers one effect, or fires one timer. Returns false if nothing is due.
@@ -277,9 +328,14 @@ impl Baseline {
             )?;
         } else {
             execute!(&txn, MOVE, "open", document.parse::<i64>()?, "waiting")?;
-            execute!(
-                &txn, HISTORY, "plain", &document, "timeout", "expire", "waiting", "{}", now
-            )?;
+            let document = Document {
+                workflow: "plain",
+                id: document.clone(),
+                now,
+            };
+            document
+                .record(&txn, ["timeout", "expire", "", "waiting", "open", "{}"])
+                .await?;
         }
         execute!(
             &txn,

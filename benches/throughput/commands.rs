@@ -1,18 +1,16 @@
 //! The scenarios in which callers send commands.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use onceflow::{Documents, Workflow};
 
 use crate::baseline::Baseline;
-use crate::load::Measured;
+use crate::compare::{Call, Workload};
 use crate::workflows::{self, Event, State};
-use crate::{Args, Bench, Comparison, Result, Scenario};
+use crate::{Bench, Result, Scenario};
 
-const ROUNDS: u32 = 4;
 const SPENT_KEYS: usize = 5_000;
 
 /// Sends a keyed command for a document, and says whether it was a replay.
@@ -44,11 +42,7 @@ pub fn random_key() -> String {
 }
 
 /// One call of a scenario, through `send`.
-async fn caller(
-    send: Send,
-    scenario: Scenario,
-    documents: i64,
-) -> Result<impl Fn() -> BoxFuture<'static, Result<bool>> + Clone> {
+async fn caller(send: Send, scenario: Scenario, documents: i64) -> Result<Call> {
     let last = if scenario == Scenario::Hot {
         1
     } else {
@@ -66,7 +60,7 @@ async fn caller(
         futures_util::future::try_join_all(chunk.iter().map(|(id, key)| send(*id, key.clone())))
             .await?;
     }
-    Ok(move || {
+    Ok(Arc::new(move || {
         let (id, key) = fastrand::choice(spent.iter())
             .cloned()
             .unwrap_or_else(random);
@@ -74,39 +68,23 @@ async fn caller(
         send(id, key)
             .map(move |sent| {
                 if sent? == expected {
-                    Ok(true)
+                    Ok(())
                 } else {
                     Err("a wrong answer".into())
                 }
             })
             .boxed()
-    })
+    }))
 }
 
-async fn rows(bench: &Bench) -> Result<[i64; 6]> {
-    Ok([
-        bench.number("COUNT(*)", "onceflow_receipts").await?,
-        bench.number("COUNT(*)", "onceflow_history").await?,
-        bench.number("SUM(version)", "documents").await?,
-        bench.number("SUM(cents)", "documents").await?,
-        bench.number("COUNT(*)", "onceflow_outbox").await?,
-        bench.number("SUM(credits)", "accounts").await?,
-    ])
-}
-
-pub async fn compare(
-    bench: &Bench,
-    args: &Args,
-    scenario: Scenario,
-    callers: u64,
-) -> Result<Comparison> {
+pub async fn workload(bench: &Bench, scenario: Scenario) -> Result<Workload> {
     let (workflow, onceflow) = match scenario {
         Scenario::Decide => through(&bench.deciding),
         Scenario::Effects => through(&bench.emitting),
         Scenario::Apply => through(&bench.applying),
         _ => through(&bench.plain),
     };
-    let baseline = Arc::new(Baseline::new(bench.flow.db()).await?);
+    let baseline = Arc::new(Baseline::new(bench.database.flow.db()).await?);
     let by_hand: Send = Arc::new(move |id, key| {
         let baseline = baseline.clone();
         async move { baseline.command(scenario, workflow, id, &key).await }.boxed()
@@ -115,55 +93,16 @@ pub async fn compare(
         caller(onceflow, scenario, bench.documents).await?,
         caller(by_hand, scenario, bench.documents).await?,
     ];
-
-    let slice = Duration::from_secs_f64(args.seconds) / ROUNDS;
-    for call in &calls {
-        Measured::new()?
-            .run(callers, slice / 2, call.clone())
-            .await?;
-    }
-    if !args.no_statistics {
-        bench.analyze().await?;
-    }
-    let (before, mut sides) = (rows(bench).await?, [Measured::new()?, Measured::new()?]);
-    for _ in 0..ROUNDS {
-        for (side, call) in sides.iter_mut().zip(&calls) {
-            side.run(callers, slice, call.clone()).await?;
-        }
-    }
-
-    let [ours, theirs] = sides;
-    let sent = if scenario == Scenario::Replay {
-        0
-    } else {
-        ours.count() + theirs.count()
-    };
-    let only = |kind| if scenario == kind { sent } else { 0 };
-    let expected = [
-        sent,
-        sent,
-        sent,
-        only(Scenario::Decide),
-        only(Scenario::Effects),
-        only(Scenario::Apply),
+    let (new, only) = (i64::from(scenario != Scenario::Replay), |kind| {
+        i64::from(scenario == kind)
+    });
+    let growth = vec![
+        ("COUNT(*)", "onceflow_receipts", new),
+        ("COUNT(*)", "onceflow_history", new),
+        ("SUM(version)", "documents", new),
+        ("SUM(cents)", "documents", only(Scenario::Decide)),
+        ("COUNT(*)", "onceflow_outbox", only(Scenario::Effects)),
+        ("SUM(credits)", "accounts", only(Scenario::Apply)),
     ];
-    let written: Vec<_> = rows(bench)
-        .await?
-        .iter()
-        .zip(before)
-        .map(|(after, before)| after - before)
-        .collect();
-    if written != expected {
-        return Err(format!("the rows grew by {written:?}, not by {expected:?}").into());
-    }
-    Ok(Comparison {
-        scenario,
-        callers,
-        onceflow_per_s: ours.per_second(),
-        baseline_per_s: theirs.per_second(),
-        ratio: ours.per_second() / theirs.per_second(),
-        p50_ms: Some(ours.millis(0.5)),
-        p99_ms: Some(ours.millis(0.99)),
-        baseline_p99_ms: Some(theirs.millis(0.99)),
-    })
+    Ok(Workload { calls, growth })
 }

@@ -1,72 +1,53 @@
 //! A scratch database, with the one pool that both sides use.
 
-use onceflow::{Documents, Flow};
-use sea_orm::{ConnectionTrait, Database, DbBackend, Statement};
+use std::time::Duration;
+
+use onceflow::Flow;
+use sea_orm::{ConnectionTrait, DbBackend, Statement, TryGetable};
 
 use crate::scratch::Scratch;
-use crate::workflows::{Applying, Deciding, Emitting, Plain};
-use crate::{Args, Result};
+use crate::{Args, Result, proxy};
 
-pub struct Bench {
+#[derive(Clone)]
+pub struct Database {
     pub flow: Flow,
-    pub documents: i64,
-    pub plain: Documents<Plain>,
-    pub deciding: Documents<Deciding>,
-    pub emitting: Documents<Emitting>,
-    pub applying: Documents<Applying>,
-    scratch: Scratch,
+    /// Leads through the proxy, if there is one.
+    pub url: String,
 }
 
-impl Bench {
-    pub async fn create(args: &Args) -> Result<Self> {
-        let (scratch, url) = Scratch::create(args.database.trim()).await?;
-        let mut options = onceflow::connect_options(&url);
-        options.acquire_timeout(std::time::Duration::from_secs(120));
-        let flow = Flow::new(Database::connect(options).await?)?;
-        flow.migrate().await?;
-        let bench = Self {
-            documents: args.documents,
-            plain: flow.register(Plain)?,
-            deciding: flow.register(Deciding)?,
-            emitting: flow.register(Emitting)?,
-            applying: flow.register(Applying)?,
-            flow,
-            scratch,
-        };
+impl Database {
+    pub async fn open(url: &str) -> Result<Self> {
+        let mut options = onceflow::connect_options(url);
+        options.acquire_timeout(Duration::from_secs(120));
+        Ok(Self {
+            flow: Flow::new(sea_orm::Database::connect(options).await?)?,
+            url: url.into(),
+        })
+    }
 
-        let id = if bench.backend() == DbBackend::Sqlite {
-            "id INTEGER PRIMARY KEY"
-        } else {
-            "id BIGINT PRIMARY KEY"
+    /// Runs `work` on a new database that has onceflow's tables, and then removes it.
+    pub async fn with_scratch(
+        args: &Args,
+        work: impl AsyncFnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
+        let (scratch, url) = Scratch::create(args.database.trim()).await?;
+        let run = async {
+            let url = match args.round_trip_ms {
+                Some(millis) => proxy::start(&url, Duration::from_millis(millis))?,
+                None => url,
+            };
+            let database = Self::open(&url).await?;
+            database.flow.migrate().await?;
+            let result = work(&database).await;
+            database.close().await.and(result)
         };
-        let columns = "state VARCHAR(16) NOT NULL, version BIGINT NOT NULL, cents BIGINT NOT NULL";
-        bench
-            .execute(&format!("CREATE TABLE documents ({id}, {columns})"))
-            .await?;
-        bench
-            .execute(&format!(
-                "CREATE TABLE accounts ({id}, credits BIGINT NOT NULL)"
-            ))
-            .await?;
-        bench
-            .fill(
-                "documents",
-                "n, 'open', 0, 0",
-                args.documents.max(args.backlog),
-            )
-            .await?;
-        bench.fill("accounts", "n, 0", args.documents).await?;
-        let receipt = match bench.backend() {
-            DbBackend::Postgres => {
-                "'bench', md5(n::text)::bytea, sha256(n::text::bytea), repeat('x', 60), '', n"
-            }
-            DbBackend::MySql => "'bench', MD5(n), UNHEX(SHA2(n, 256)), REPEAT('x', 60), '', n",
-            _ => "'bench', lower(hex(randomblob(16))), randomblob(32), hex(zeroblob(30)), x'', n",
-        };
-        bench
-            .fill("onceflow_receipts", receipt, args.receipts)
-            .await?;
-        Ok(bench)
+        let result = run.await;
+        result.and(scratch.remove().await)
+    }
+
+    pub async fn close(self) -> Result<()> {
+        self.flow.shutdown().await;
+        Ok(self.flow.db().close_by_ref().await?)
     }
 
     pub fn backend(&self) -> DbBackend {
@@ -97,38 +78,31 @@ impl Bench {
     }
 
     pub async fn analyze(&self) -> Result<()> {
-        let tables = "documents, accounts, onceflow_receipts, onceflow_history, onceflow_outbox, onceflow_due";
-        let mysql = format!("ANALYZE TABLE {tables}");
-        self.execute(if self.backend() == DbBackend::MySql {
-            &mysql
-        } else {
-            "ANALYZE"
-        })
-        .await
+        if self.backend() != DbBackend::MySql {
+            return self.execute("ANALYZE").await;
+        }
+        let tables = "SELECT CAST(GROUP_CONCAT(table_name) AS CHAR) \
+                      FROM information_schema.tables WHERE table_schema = DATABASE()";
+        let tables: String = self.value(tables).await?;
+        self.execute(&format!("ANALYZE TABLE {tables}")).await
     }
 
-    /// One whole number from `FROM …`.
+    /// One whole number from `FROM …`. The sum of no rows is 0.
     pub async fn number(&self, expression: &str, from: &str) -> Result<i64> {
         let ty = if self.backend() == DbBackend::MySql {
             "SIGNED"
         } else {
             "BIGINT"
         };
-        let select = Statement::from_string(
-            self.backend(),
-            format!("SELECT CAST({expression} AS {ty}) FROM {from}"),
-        );
-        Ok(self
-            .flow
-            .db()
-            .query_one_raw(select)
-            .await?
-            .ok_or("no row")?
-            .try_get_by_index(0)?)
+        self.value(&format!(
+            "SELECT CAST(COALESCE({expression}, 0) AS {ty}) FROM {from}"
+        ))
+        .await
     }
 
-    pub async fn remove(self) -> Result<()> {
-        self.flow.db().close_by_ref().await?;
-        self.scratch.remove().await
+    async fn value<T: TryGetable>(&self, select: &str) -> Result<T> {
+        let select = Statement::from_string(self.backend(), select);
+        let row = self.flow.db().query_one_raw(select).await?;
+        Ok(row.ok_or("no row")?.try_get_by_index(0)?)
     }
 }

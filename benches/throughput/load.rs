@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use crate::Result;
 
 pub struct Measured {
-    micros: Histogram<u64>,
+    pub micros: Histogram<u64>,
     elapsed: Duration,
 }
 
@@ -45,11 +45,16 @@ impl Measured {
             });
         }
         let results = tasks.join_all().await;
-        self.elapsed += started.elapsed();
-        for micros in results {
-            micros?
-                .into_iter()
-                .try_for_each(|micros| self.micros.record(micros))?;
+        let elapsed = started.elapsed();
+        let micros = results.into_iter().collect::<Result<Vec<_>>>()?;
+        self.add(micros.into_iter().flatten(), elapsed)
+    }
+
+    /// Adds the latencies of a run that took `elapsed`.
+    pub fn add(&mut self, micros: impl IntoIterator<Item = u64>, elapsed: Duration) -> Result<()> {
+        self.elapsed += elapsed;
+        for micros in micros {
+            self.micros.record(micros)?;
         }
         Ok(())
     }

@@ -56,6 +56,7 @@ pub async fn wake(bench: &Bench) -> Result<Value> {
         Some(())
     };
     bench
+        .database
         .flow
         .workers()
         .relay(&bench.emitting, handler)
@@ -68,7 +69,7 @@ pub async fn wake(bench: &Bench) -> Result<Value> {
 }
 
 pub async fn held(bench: &Bench, callers: u64) -> Result<Value> {
-    if bench.backend() == DbBackend::Sqlite {
+    if bench.database.backend() == DbBackend::Sqlite {
         return Err("`held` needs a server: SQLite has one writer".into());
     }
     let (send, documents, key) = (through(&bench.plain).1, bench.documents, random_key());
@@ -85,8 +86,9 @@ pub async fn held(bench: &Bench, callers: u64) -> Result<Value> {
 
     let hold = async |tx: &Tx| tx.fire::<Plain>(1, PAY).key("bench", &key).await;
     let (txn, _) = bench
+        .database
         .flow
-        .within(bench.flow.db().begin().await?, hold)
+        .within(bench.database.flow.db().begin().await?, hold)
         .await?;
     let blocked = async {
         tokio::time::sleep(Duration::from_secs(1)).await;

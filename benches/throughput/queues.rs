@@ -14,13 +14,13 @@ use crate::{Args, Bench, Comparison, Result, Scenario};
 const BASELINE_WORKERS: u64 = 16;
 
 pub async fn clear(bench: &Bench) -> Result<()> {
-    let verb = if bench.backend() == DbBackend::Sqlite {
+    let verb = if bench.database.backend() == DbBackend::Sqlite {
         "DELETE FROM"
     } else {
         "TRUNCATE"
     };
     for table in ["onceflow_due", "onceflow_outbox", "onceflow_delivered"] {
-        bench.execute(&format!("{verb} {table}")).await?;
+        bench.database.execute(&format!("{verb} {table}")).await?;
     }
     Ok(())
 }
@@ -44,7 +44,11 @@ async fn pile_up(bench: &Bench, scenario: Scenario, count: i64) -> Result<()> {
             .run()
             .await?
             .applied;
-        bench.flow.fast_forward(Duration::from_secs(3600)).await?;
+        bench
+            .database
+            .flow
+            .fast_forward(Duration::from_secs(3600))
+            .await?;
         armed
     };
     if piled as i64 == count {
@@ -58,18 +62,18 @@ pub async fn compare(bench: &Bench, args: &Args, scenario: Scenario) -> Result<C
     clear(bench).await?;
     pile_up(bench, scenario, args.backlog).await?;
     if !args.no_statistics {
-        bench.analyze().await?;
+        bench.database.analyze().await?;
     }
     let done = if scenario == Scenario::Relay {
         "onceflow_delivered"
     } else {
         "onceflow_history WHERE cause = 'timeout'"
     };
-    let before = bench.number("COUNT(*)", done).await?;
+    let before = bench.database.number("COUNT(*)", done).await?;
 
     // The baseline takes what it can of the backlog in its time, and onceflow takes the rest.
     let (baseline, mut theirs) = (
-        Arc::new(Baseline::new(bench.flow.db()).await?),
+        Arc::new(Baseline::new(bench.database.flow.db()).await?),
         Measured::new()?,
     );
     let left = Arc::new(std::sync::atomic::AtomicI64::new(args.backlog / 4));
@@ -95,6 +99,7 @@ pub async fn compare(bench: &Bench, args: &Args, scenario: Scenario) -> Result<C
         .await?;
     let started = Instant::now();
     bench
+        .database
         .flow
         .workers()
         .relay(&bench.emitting, async |_| Ok(()))
@@ -103,8 +108,8 @@ pub async fn compare(bench: &Bench, args: &Args, scenario: Scenario) -> Result<C
     let onceflow_per_s = (args.backlog - theirs.count()) as f64 / started.elapsed().as_secs_f64();
 
     let (finished, due) = (
-        bench.number("COUNT(*)", done).await? - before,
-        bench.number("COUNT(*)", "onceflow_due").await?,
+        bench.database.number("COUNT(*)", done).await? - before,
+        bench.database.number("COUNT(*)", "onceflow_due").await?,
     );
     if (finished, due) != (args.backlog, 0) {
         return Err(format!(
@@ -116,11 +121,13 @@ pub async fn compare(bench: &Bench, args: &Args, scenario: Scenario) -> Result<C
     Ok(Comparison {
         scenario,
         callers: BASELINE_WORKERS,
+        processes: None,
         onceflow_per_s,
         baseline_per_s: theirs.per_second(),
         ratio: onceflow_per_s / theirs.per_second(),
         p50_ms: None,
         p99_ms: None,
+        baseline_p50_ms: None,
         baseline_p99_ms: None,
     })
 }

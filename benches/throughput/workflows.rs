@@ -20,7 +20,7 @@ pub enum State {
     Waiting,
 }
 
-#[derive(Clone, serde::Serialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub enum Event {
     Pay { cents: i64 },
     Wait,
