@@ -16,7 +16,7 @@ pub fn shard(account: i64, shards: usize) -> usize {
 pub async fn create(
     url: &str,
     accounts: impl Iterator<Item = i64>,
-    setup: Option<&str>,
+    args: &crate::Args,
 ) -> crate::Result<()> {
     let flow = Flow::connect(url).await?;
     flow.migrate().await?;
@@ -30,7 +30,13 @@ pub async fn create(
     ];
     for sql in statements
         .into_iter()
-        .chain(setup.map(std::fs::read_to_string).transpose()?)
+        .chain(crate::market::schema(args.commands))
+        .chain(
+            args.setup
+                .as_ref()
+                .map(std::fs::read_to_string)
+                .transpose()?,
+        )
     {
         flow.db().execute_unprepared(&sql).await?;
     }
@@ -51,7 +57,7 @@ pub mod account {
         Held,
     }
 
-    #[derive(serde::Serialize)]
+    #[derive(serde::Serialize, serde::Deserialize)]
     pub enum Event {
         Deposit(u64),
         Hold(u64),
@@ -113,7 +119,7 @@ pub mod payment {
         Captured,
     }
 
-    #[derive(serde::Serialize)]
+    #[derive(serde::Serialize, serde::Deserialize)]
     pub enum Event {
         Capture,
     }

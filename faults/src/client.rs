@@ -7,14 +7,15 @@ use tokio::task::JoinHandle;
 
 use crate::faults::{self, Fault};
 use crate::fleet::Fleet;
-use crate::wire::{Kind, Report, Request};
-use crate::{Args, Result, bank, checker};
+use crate::script::Script;
+use crate::wire::{Report, Request};
+use crate::{Args, Result, checker};
 
 const IN_FLIGHT: usize = 1024;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// An outcome's name, and the version that came with it.
-type Answer = (String, Option<i64>);
+pub type Answer = (String, Option<i64>);
 
 /// Everything that the outside world knows.
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct Told {
     pub requests: Vec<(Request, Vec<Answer>)>,
     /// The ids under which each effect arrived.
     pub effects: HashMap<u64, BTreeSet<String>>,
+    /// The same for each fact's refund.
+    pub refunds: HashMap<u64, BTreeSet<String>>,
     pub deliveries: u64,
     pub errors: BTreeMap<String, u64>,
 }
@@ -30,8 +33,9 @@ pub struct Told {
 pub struct Client<'a> {
     args: &'a Args,
     fleet: Fleet,
-    /// One stream for the commands and one for the rest, so that timing cannot change the commands.
-    random: [fastrand::Rng; 2],
+    script: Script,
+    /// Apart from the script's, so that timing cannot change the commands.
+    random: fastrand::Rng,
     /// The worker that each unanswered command went to, and when to send it again.
     unanswered: HashMap<u64, (usize, Instant)>,
     /// Retries go to the same worker, which shows that it has recovered.
@@ -41,11 +45,11 @@ pub struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(args: &'a Args, fleet: Fleet) -> Self {
-        let random = [args.seed, !args.seed].map(fastrand::Rng::with_seed);
         Self {
             args,
             fleet,
-            random,
+            script: Script::new(args.seed, args.commands),
+            random: fastrand::Rng::with_seed(!args.seed),
             unanswered: HashMap::new(),
             is_sticky: false,
             told: Told::default(),
@@ -53,7 +57,7 @@ impl<'a> Client<'a> {
     }
 
     fn any_worker(&mut self) -> usize {
-        self.random[1].usize(..self.fleet.workers.len())
+        self.random.usize(..self.fleet.workers.len())
     }
 
     fn send(&mut self, n: u64, slot: usize) {
@@ -62,22 +66,11 @@ impl<'a> Client<'a> {
     }
 
     fn send_new(&mut self, slot: usize) {
-        let (n, random) = (self.told.requests.len() as u64, &mut self.random[0]);
-        let kind = match random.u32(..2000) {
-            0 => Kind::Count,
-            1..10 => Kind::Pay,
-            10..200 => Kind::Hold,
-            _ => Kind::Deposit,
-        };
-        let request = Request {
-            n,
-            kind,
-            account: random.i64(0..bank::accounts(self.args.commands)),
-        };
+        let n = self.told.requests.len() as u64;
+        let (request, races) = self.script.request(n);
         self.told.requests.push((request, Vec::new()));
         self.send(n, slot);
-        // One in twenty also races itself on another worker.
-        if self.random[0].u8(..20) == 0 && !self.is_sticky {
+        if races && !self.is_sticky {
             self.fleet.workers[(slot + 1) % self.fleet.workers.len()].send(request);
         }
     }
@@ -117,6 +110,10 @@ impl<'a> Client<'a> {
                     self.told.effects.entry(n).or_default().insert(id);
                     self.told.deliveries += 1;
                 }
+                Report::Refund { fact, id } => {
+                    self.told.refunds.entry(fact).or_default().insert(id);
+                    self.told.deliveries += 1;
+                }
             }
         }
         let now = Instant::now();
@@ -137,7 +134,7 @@ impl<'a> Client<'a> {
 
     /// Returns how many of each fault it dealt, evenly among the commands and one at a time.
     pub async fn send_everything(&mut self) -> Result<BTreeMap<Fault, u64>> {
-        let schedule = faults::schedule(self.args, &mut self.random[1]);
+        let schedule = faults::schedule(self.args, &mut self.random);
         let stride = self.args.commands.div_ceil(schedule.len() as u64 + 1);
         let (mut dealt, mut striking) = (BTreeMap::new(), None::<JoinHandle<Result<()>>>);
         for (round, fault) in (1..).zip(schedule.into_iter().map(Some).chain([None])) {
@@ -173,6 +170,7 @@ impl<'a> Client<'a> {
     }
 
     /// Waits for every answer, for an answer from each worker, and for the queues to empty.
+    /// Then stops the workers.
     pub async fn settle(&mut self, shards: &[String]) -> Result<()> {
         self.is_sticky = true;
         (0..self.fleet.workers.len()).for_each(|slot| self.send_new(slot));
@@ -186,6 +184,6 @@ impl<'a> Client<'a> {
                 break;
             }
         }
-        Ok(())
+        self.fleet.stop().await
     }
 }

@@ -119,6 +119,14 @@ impl Fleet {
         Ok(())
     }
 
+    /// Ends every worker, so that nothing changes while the checker reads.
+    pub async fn stop(&mut self) -> Result<()> {
+        for worker in &mut self.workers {
+            worker.process.kill().await?;
+        }
+        Ok(())
+    }
+
     pub fn check_alive(&mut self) -> Result<()> {
         for worker in &mut self.workers {
             if let Some(status) = worker.process.try_wait()? {

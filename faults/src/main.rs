@@ -10,7 +10,9 @@ mod checker;
 mod client;
 mod faults;
 mod fleet;
+mod market;
 mod proxy;
+mod script;
 mod wire;
 mod worker;
 
@@ -58,13 +60,13 @@ async fn run(args: &Args) -> Result<bool> {
     let accounts = bank::accounts(args.commands);
     for (shard, url) in shards.iter().enumerate() {
         let own = (0..accounts).filter(|account| bank::shard(*account, shards.len()) == shard);
-        bank::create(url, own, args.setup.as_deref()).await?;
+        bank::create(url, own, args).await?;
     }
 
     let mut client = client::Client::new(args, fleet::Fleet::start(args).await?);
     let dealt = client.send_everything().await?;
     client.settle(shards).await?;
-    let problems = checker::check(shards, &client.told).await?;
+    let (problems, orders) = checker::check(shards, &client.told).await?;
 
     let (told, seconds) = (&client.told, started.elapsed().as_secs());
     println!(
@@ -76,9 +78,10 @@ async fn run(args: &Args) -> Result<bool> {
     println!("errors that were retried: {:?}", told.errors);
     println!(
         "{} effects, {} deliveries",
-        told.effects.len(),
+        told.effects.len() + told.refunds.len(),
         told.deliveries
     );
+    println!("orders and facts: {orders:?}");
     for problem in problems.iter().take(10) {
         println!("VIOLATION: {problem}");
     }

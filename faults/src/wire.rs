@@ -12,6 +12,25 @@ pub enum Kind {
     Pay,
     /// An unguarded read and write, kept apart from others by a fenced Redis lock.
     Count,
+    /// Something for an order, which belongs to the request's account.
+    Order { order: i64, act: Act },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Act {
+    /// A keyed create, whose links deposit, create an invoice and take from a limited stock.
+    Place,
+    /// Makes payments legal.
+    Confirm,
+    /// Gives the stock back.
+    Cancel,
+    /// Plain SQL, which makes the order invisible to commands.
+    Hide,
+    Show,
+    /// Reports a fact. Several requests may report the same one.
+    Pay {
+        fact: u64,
+    },
 }
 
 /// `n` is the key, and is also in the event's data, where the checker finds it.
@@ -38,6 +57,10 @@ pub enum Report {
     },
     Effect {
         n: u64,
+        id: String,
+    },
+    Refund {
+        fact: u64,
         id: String,
     },
 }

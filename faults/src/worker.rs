@@ -4,21 +4,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onceflow::guard::{Leases, Locks};
-use onceflow::{Delivery, Documents, Error, Flow, OutcomeKind, Tx};
+use onceflow::{Delivery, Documents, Error, Flow, OutcomeKind, Retention, Tx};
 use sea_orm::{ConnectionTrait, Set, Statement};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::bank::account::{Accounts, Event};
 use crate::bank::{self, payment};
-use crate::wire::{Kind, Report, Request};
+use crate::market::order::{self, Orders};
+use crate::market::{Refusal, invoice};
+use crate::wire::{Act, Kind, Report, Request};
 use crate::{Args, Result};
 
 /// Short, so that a pause can outlast it.
 pub const LEASE: Duration = Duration::from_millis(600);
 
+const PRUNE_EVERY: Duration = Duration::from_secs(2);
+
 struct Shard {
     flow: Flow,
     accounts: Documents<Accounts>,
+    orders: Documents<Orders>,
     locks: Locks,
 }
 
@@ -36,6 +41,13 @@ pub async fn run(args: &Args) -> Result<()> {
         let flow = Flow::new(sea_orm::Database::connect(options).await?)?;
         let accounts = flow.register(Accounts)?;
         flow.register(payment::Payments)?;
+        flow.register(invoice::Invoices)?;
+        let orders = flow.register(Orders)?;
+        let refund = async |delivery: Delivery<Orders>| {
+            let (fact, id) = (delivery.effect, delivery.id.to_string());
+            report(&Report::Refund { fact, id });
+            Ok(())
+        };
         let deliver = async |Delivery {
                                  id,
                                  effect: n,
@@ -54,12 +66,18 @@ pub async fn run(args: &Args) -> Result<()> {
         let workers = flow
             .workers()
             .relay(&accounts, deliver)
+            .relay(&orders, refund)
             .lease(LEASE)
             .backoff(LEASE / 10, LEASE);
         tokio::spawn(workers.run_until(std::future::pending::<()>()));
+        // Only registered workflows are pruned, and the checker needs the others' history.
+        let pruner = Flow::new(flow.db().clone())?;
+        pruner.register(Orders)?;
+        tokio::spawn(keep_pruning(pruner));
         shards.push(Shard {
             flow,
             accounts,
+            orders,
             locks: Locks::new(&leases, index.to_string()).lease(LEASE),
         });
     }
@@ -90,6 +108,23 @@ pub async fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// An error that a fault does not explain ends the process, and with it the run.
+async fn keep_pruning(flow: Flow) {
+    let retention = Retention {
+        history: Some(Duration::ZERO),
+        ..Retention::default()
+    };
+    loop {
+        if let Err(error) = flow.prune(retention).await
+            && !error.is_retryable()
+        {
+            eprintln!("pruning failed for good: {error}");
+            std::process::exit(1);
+        }
+        tokio::time::sleep(PRUNE_EVERY.mul_f64(0.5 + fastrand::f64())).await;
+    }
+}
+
 impl Shard {
     async fn serve(
         &self,
@@ -99,6 +134,9 @@ impl Shard {
             Kind::Deposit => Event::Deposit(n),
             Kind::Hold => Event::Hold(n),
             Kind::Pay => return self.pay(n, account).await.map(|outcome| (outcome, None)),
+            Kind::Order { order, act } => {
+                return Ok((self.act(n, account, order, act).await?, None));
+            }
             Kind::Count => {
                 return self
                     .count(n)
@@ -108,6 +146,34 @@ impl Shard {
         };
         let outcome = self.accounts.fire(account, event).key("client", n).await?;
         Ok((outcome.kind(), outcome.version()))
+    }
+
+    async fn act(&self, n: u64, account: i64, id: i64, act: Act) -> onceflow::Result<OutcomeKind> {
+        let key = ("market", n);
+        let event = match act {
+            Act::Confirm => order::Event::Confirm,
+            Act::Cancel => order::Event::Cancel,
+            Act::Pay { fact } => order::Event::Pay(fact),
+            Act::Place => {
+                return match self.orders.create(key, order::new(id, account, n)).await {
+                    Ok(_) => Ok(OutcomeKind::Applied),
+                    Err(error) if matches!(error.refusal(), Some(Refusal::SoldOut)) => {
+                        Ok(OutcomeKind::Refused)
+                    }
+                    Err(error) => Err(error),
+                };
+            }
+            Act::Hide | Act::Show => {
+                let hidden = i64::from(act == Act::Hide);
+                let work = async move |tx: &Tx| {
+                    let update = format!("UPDATE orders SET hidden = {hidden} WHERE id = {id}");
+                    tx.execute_unprepared(&update).await?;
+                    Ok::<_, Error>(OutcomeKind::Applied)
+                };
+                return Ok(self.flow.once(key, &id, work).await?.value);
+            }
+        };
+        Ok(self.orders.fire(id, event).with_key(key).await?.kind())
     }
 
     async fn pay(&self, n: u64, account: i64) -> onceflow::Result<OutcomeKind> {

@@ -1,6 +1,8 @@
 //! Compares what callers were told with what is stored. It uses plain SQL, and nothing of onceflow's.
 
-use std::collections::{HashMap, HashSet};
+mod orders;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use sea_orm::{ConnectionTrait, Database, DatabaseConnection, DbBackend, Statement};
 
@@ -55,10 +57,13 @@ pub async fn nothing_is_due(shards: &[String]) -> Result<bool> {
     Ok(due == 0)
 }
 
+/// For each `n` in the accounts' history: its account, and the version that it made.
+type Transitions = HashMap<u64, Vec<(i64, i64)>>;
+
 #[derive(Default)]
 struct Stored {
-    /// For each `n` in the history: its account, and the version that it made.
-    transitions: HashMap<u64, Vec<(i64, i64)>>,
+    transitions: Transitions,
+    orders: orders::Orders,
     captured: HashSet<u64>,
     receipts: usize,
     counted: usize,
@@ -117,26 +122,31 @@ impl Stored {
             "payments WHERE state <> 'captured'",
             "onceflow_outbox",
             "onceflow_due",
+            "onceflow_parked",
             "onceflow_receipts WHERE result = ''",
         ] {
             self.problems
                 .extend((count(db, left).await? > 0).then(|| format!("rows are left in {left}")));
         }
-        self.receipts += count(db, "onceflow_receipts").await?;
+        self.receipts += count(db, "onceflow_receipts WHERE source <> 'market'").await?;
         self.delivered += count(db, "onceflow_delivered").await?;
         self.counted += rows(db, ["total"], "counter").await?[0][0].parse::<usize>()?;
-        Ok(())
+        self.orders.read(db).await
     }
 }
 
-pub async fn check(shards: &[String], told: &Told) -> Result<Vec<String>> {
+/// Returns the violations, and a tally of what happened to orders and facts.
+pub async fn check(shards: &[String], told: &Told) -> Result<(Vec<String>, BTreeMap<String, u64>)> {
     let mut stored = Stored::default();
     for url in shards {
         stored.read(&Database::connect(url).await?).await?;
     }
     let mut problems = stored.problems;
-    let mut effects = 0;
-    for (request, answers) in &told.requests {
+    let mut deposits = stored.orders.check(told, &stored.transitions);
+    problems.append(&mut stored.orders.problems);
+    let to_accounts =
+        (told.requests.iter()).filter(|(request, _)| !matches!(request.kind, Kind::Order { .. }));
+    for (request, answers) in to_accounts.clone() {
         let [(outcome, version)] = &answers[..] else {
             problems.push(format!("{request:?} had the answers {answers:?}"));
             continue;
@@ -160,15 +170,20 @@ pub async fn check(shards: &[String], told: &Told) -> Result<Vec<String>> {
                 "{request:?} was told {answers:?}, and the history has {transitions:?}"
             ));
         }
-        let expected =
-            usize::from(matches!(request.kind, Kind::Deposit | Kind::Pay) && request.n % 10 == 0);
-        let ids = told.effects.get(&request.n).map_or(0, |ids| ids.len());
+        deposits.extend(matches!(request.kind, Kind::Deposit | Kind::Pay).then_some(request.n));
+    }
+    let effects: HashSet<_> = deposits.into_iter().filter(|n| n % 10 == 0).collect();
+    for n in effects
+        .iter()
+        .chain(told.effects.keys().filter(|n| !effects.contains(n)))
+    {
+        let expected = usize::from(effects.contains(n));
+        let ids = told.effects.get(n).map_or(0, |ids| ids.len());
         if ids != expected {
             problems.push(format!(
-                "{request:?} should have {expected} effects, and {ids} arrived"
+                "deposit {n} should have {expected} effects, and {ids} arrived"
             ));
         }
-        effects += expected;
     }
     let sent = |kind| {
         told.requests
@@ -180,9 +195,13 @@ pub async fn check(shards: &[String], told: &Told) -> Result<Vec<String>> {
         (
             "receipts",
             stored.receipts,
-            told.requests.len() + sent(Kind::Pay),
+            to_accounts.count() + sent(Kind::Pay),
         ),
-        ("delivered effects", stored.delivered, effects),
+        (
+            "delivered effects",
+            stored.delivered,
+            effects.len() + told.refunds.len(),
+        ),
         ("counts under the lock", stored.counted, sent(Kind::Count)),
     ];
     let wrong = totals
@@ -191,5 +210,5 @@ pub async fn check(shards: &[String], told: &Told) -> Result<Vec<String>> {
     problems.extend(
         wrong.map(|(what, stored, expected)| format!("{stored} {what} are stored, not {expected}")),
     );
-    Ok(problems)
+    Ok((problems, stored.orders.tally))
 }
