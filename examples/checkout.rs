@@ -8,9 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use onceflow::{
-    Abort, Change, Delivery, Flow, Never, OutcomeKind, StateMachine, Step, Time, Tx, Workflow,
-};
+use onceflow::{Delivery, Flow, Never, OutcomeKind, StateMachine, Step, Time, Workflow};
 use sea_orm::entity::prelude::*;
 use sea_orm::{Schema, Set};
 use serde::{Deserialize, Serialize};
@@ -34,15 +32,20 @@ pub enum OrderState {
     Cancelled,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum OrderEvent {
-    Pay { payment_id: i64 },
+    Pay { payment_id: i64, cents: i64 },
     Ship,
     Cancel,
     Expire,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
+struct WrongAmount {
+    due_cents: i64,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum OrderEffect {
     Refund { payment_id: i64 },
 }
@@ -60,7 +63,7 @@ pub enum PaymentState {
     Failed,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PaymentEvent {
     Capture { cents: i64 },
     Fail,
@@ -72,9 +75,10 @@ mod order {
     #[derive(Clone, Debug, DeriveEntityModel)]
     #[sea_orm(table_name = "orders")]
     pub struct Model {
-        #[sea_orm(primary_key)]
+        #[sea_orm(primary_key, auto_increment = false)]
         pub id: i64,
         pub state: super::OrderState,
+        pub total_cents: i64,
     }
 
     #[derive(Debug, EnumIter, DeriveRelation)]
@@ -108,21 +112,35 @@ impl Workflow for Orders {
     const NAME: &str = "order";
     type Entity = order::Entity;
     type State = OrderState;
-    type Refusal = Never;
+    type Refusal = WrongAmount;
     type Effect = OrderEffect;
     const STATE: order::Column = order::Column::State;
 
+    /// A payment is a fact: it has happened already, so onceflow never just drops it.
     fn occurrence(&self, event: &OrderEvent) -> Option<String> {
         match event {
-            OrderEvent::Pay { payment_id } => Some(payment_id.to_string()),
+            OrderEvent::Pay { payment_id, .. } => Some(payment_id.to_string()),
             _ => None,
         }
     }
 
-    /// Money that the order can no longer take goes back.
+    fn decide(
+        &self,
+        order: &mut order::Model,
+        event: &OrderEvent,
+        _: Time,
+    ) -> Result<Step<Self>, WrongAmount> {
+        let due_cents = order.total_cents;
+        match *event {
+            OrderEvent::Pay { cents, .. } if cents != due_cents => Err(WrongAmount { due_cents }),
+            _ => Ok(Step::new()),
+        }
+    }
+
+    /// Money that comes too late, or that `decide` refuses, goes back.
     fn too_late(&self, _: &order::Model, event: &OrderEvent) -> Vec<OrderEffect> {
         match *event {
-            OrderEvent::Pay { payment_id } => vec![OrderEffect::Refund { payment_id }],
+            OrderEvent::Pay { payment_id, .. } => vec![OrderEffect::Refund { payment_id }],
             _ => vec![],
         }
     }
@@ -138,28 +156,23 @@ impl Workflow for Payments {
     type Effect = Never;
     const STATE: payment::Column = payment::Column::State;
 
+    /// A capture pays its order, in the same transaction.
     fn decide(
         &self,
         row: &mut payment::Model,
         event: &PaymentEvent,
         _: Time,
     ) -> Result<Step<Self>, Never> {
-        if let PaymentEvent::Capture { cents } = event {
-            row.charged_cents += cents;
-        }
-        Ok(Step::new())
-    }
-
-    /// A capture pays its order, in the same transaction.
-    async fn apply(&self, tx: &Tx, change: Change<'_, Self>) -> Result<(), Abort<Never>> {
-        if change.to == PaymentState::Captured {
-            let pay = OrderEvent::Pay {
-                payment_id: change.row.id,
-            };
-            // If this is `TooLate`, the order refunds it.
-            let _ = tx.fire::<Orders>(change.row.order_id, pay).await?;
-        }
-        Ok(())
+        let PaymentEvent::Capture { cents } = *event else {
+            return Ok(Step::new());
+        };
+        row.charged_cents += cents;
+        let pay = OrderEvent::Pay {
+            payment_id: row.id,
+            cents,
+        };
+        // Optional, so that the capture stands even if its order is not there yet.
+        Ok(Step::new().fire_optional::<Orders>(row.order_id, pay))
     }
 }
 
@@ -175,9 +188,13 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     flow.migrate().await?;
     let (orders, payments) = (flow.register(Orders)?, flow.register(Payments)?);
 
-    let new_order = async |number: &str| {
-        let created = orders.create(("web", number), Default::default()).await;
-        created.map(|order| order.value.id)
+    let new_order = async |id: i64| {
+        let row = order::ActiveModel {
+            id: Set(id),
+            total_cents: Set(4_200),
+            ..Default::default()
+        };
+        orders.create(("web", id), row).await.map(drop)
     };
     let new_payment = async |order_id: i64| {
         let row = payment::ActiveModel {
@@ -188,16 +205,16 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         let created = payments.create(("checkout", order_id), row).await;
         created.map(|payment| payment.value.id)
     };
-    let capture = PaymentEvent::Capture { cents: 4_200 };
+    let capture = |payment: i64, cents, event_id: &str| {
+        let capture = payments.fire(payment, PaymentEvent::Capture { cents });
+        capture.key("provider", event_id)
+    };
+    let [paid, cancelled, early, underpaid, unpaid] = [1, 2, 3, 4, 5];
 
     println!("The provider's callback, delivered 100 times at once:");
-    let paid = new_order("A-1").await?;
+    new_order(paid).await?;
     let payment = new_payment(paid).await?;
-    let callbacks = (0..100).map(|_| {
-        payments
-            .fire(payment, capture.clone())
-            .key("provider", "evt-1")
-    });
+    let callbacks = (0..100).map(|_| capture(payment, 4_200, "evt-1"));
     let mut tally = BTreeMap::new();
     for callback in callbacks
         .map(|callback| tokio::spawn(callback.into_future()))
@@ -219,24 +236,40 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     orders.fire(paid, OrderEvent::Ship).await?.applied()?;
 
     println!("A payment after a cancel, reported twice:");
-    let cancelled = new_order("A-2").await?;
+    new_order(cancelled).await?;
     let late = new_payment(cancelled).await?;
     orders
         .fire(cancelled, OrderEvent::Cancel)
         .await?
         .applied()?;
     for event_id in ["evt-2", "evt-3"] {
+        println!("        {:?}", capture(late, 4_200, event_id).await?);
+    }
+
+    println!("A payment that comes before its order, and is never sent again:");
+    capture(new_payment(early).await?, 4_200, "evt-4")
+        .await?
+        .applied()?;
+    for parked in orders.parked(10).await? {
         println!(
-            "        {:?}",
-            payments
-                .fire(late, capture.clone())
-                .key("provider", event_id)
-                .await?
+            "        `{}` is parked for order {}",
+            parked.event, parked.document
         );
+    }
+    new_order(early).await?;
+
+    println!("A payment of the wrong amount:");
+    new_order(underpaid).await?;
+    let short = new_payment(underpaid).await?;
+    capture(short, 3_000, "evt-5").await?.applied()?;
+    for refused in orders.untimely(10).await? {
+        if let Some(reason) = refused.reason {
+            println!("        order {} refused it: {reason}", refused.document);
+        }
     }
 
     // Nobody pays for this one, and its 30 minutes are cut short.
-    let unpaid = new_order("A-3").await?;
+    new_order(unpaid).await?;
     orders
         .set_timeout(unpaid, OrderState::Created, Duration::ZERO)
         .await?;
@@ -277,17 +310,25 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         charges.push(payment.charged_cents);
     }
 
-    assert_eq!(paths, ["pay ship", "cancel", "expire"]);
-    assert_eq!(charges, [4_200, 4_200], "each payment is charged once");
+    assert_eq!(paths, ["pay ship", "cancel", "pay", "", "expire"]);
     assert_eq!(
-        *refunded.lock().unwrap(),
-        [OrderEffect::Refund { payment_id: late }]
+        charges,
+        [4_200, 4_200, 4_200, 3_000],
+        "each is charged once"
     );
-    println!("One charge kept, one refunded, one order expired.");
+    let mut refunded = refunded.lock().unwrap();
+    refunded.sort();
+    assert_eq!(
+        *refunded,
+        [late, short].map(|payment_id| OrderEffect::Refund { payment_id })
+    );
+    println!(
+        "Kept: the timely payment and the early one. Returned: the late one and the refused one."
+    );
     Ok(())
 }
 
 #[test]
-fn shows_one_charge_and_one_refund() {
+fn keeps_two_payments_and_returns_two() {
     main().unwrap();
 }
