@@ -24,3 +24,11 @@ pub enum Refusal {
 
 /// A refusal or a failure. Either way, the transaction must not commit.
 pub type Result<T> = std::result::Result<T, onceflow::Abort<Refusal>>;
+
+/// Tells a rule's refusal to create a document from a failure.
+fn abort(error: onceflow::Error) -> onceflow::Abort<Refusal> {
+    match error.refusal() {
+        Some(refusal) => onceflow::Abort::Refuse(refusal),
+        None => error.into(),
+    }
+}

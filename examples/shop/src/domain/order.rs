@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use onceflow::{Abort, Change, Never, StateMachine, Step, Time, Tx, Workflow};
+use onceflow::{Abort, StateMachine, Step, Time, Tx, Workflow};
 use sea_orm::{Set, entity::prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::payment::{PaymentEvent, Payments};
 use super::{Refusal, product};
+
+const STOCK: product::Column = product::Column::Stock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum, StateMachine)]
 #[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
@@ -76,10 +78,18 @@ pub async fn place(tx: &Tx, customer_id: Uuid, sku: &str, quantity: i64) -> supe
         total_cents: Set(product.price_cents * quantity),
         ..Default::default()
     };
-    let order = tx.create::<Orders>(order).await?;
-    // Last, because the product's other buyers wait from here until COMMIT.
-    product::reserve(tx, &order.product_id, quantity).await?;
-    Ok(order)
+    tx.create::<Orders>(order).await.map_err(super::abort)
+}
+
+/// A cancelled order gives back its stock and its money.
+fn give_back(order: &Model, step: Step<Orders>) -> Step<Orders> {
+    let step = step.give::<product::Entity>(&order.product_id, STOCK, order.quantity);
+    match order.payment_id {
+        // A rule may run more than once, so the refund takes the payment's id and not a random one.
+        // The link is optional because the staff may have refunded everything already.
+        Some(id) => step.fire_optional::<Payments>(id, PaymentEvent::refund_the_rest(id)),
+        None => step,
+    }
 }
 
 pub struct Orders {
@@ -90,7 +100,7 @@ impl Workflow for Orders {
     const NAME: &str = "order";
     type Entity = Entity;
     type State = OrderState;
-    type Refusal = Never;
+    type Refusal = Refusal;
     type Effect = OrderEffect;
     const STATE: Column = Column::State;
     const OWNER: Option<Column> = Some(Column::CustomerId);
@@ -102,7 +112,17 @@ impl Workflow for Orders {
         }
     }
 
-    fn decide(&self, order: &mut Model, event: &OrderEvent, _: Time) -> Result<Step<Self>, Never> {
+    fn decide_create(&self, order: &mut ActiveModel, _: Time) -> Result<Step<Self>, Refusal> {
+        let (product, quantity) = (order.product_id.as_ref(), *order.quantity.as_ref());
+        Ok(Step::new().take::<product::Entity>(product, STOCK, quantity, Refusal::OutOfStock))
+    }
+
+    fn decide(
+        &self,
+        order: &mut Model,
+        event: &OrderEvent,
+        _: Time,
+    ) -> Result<Step<Self>, Refusal> {
         let text = match *event {
             OrderEvent::Pay { payment_id } => {
                 order.payment_id = Some(payment_id);
@@ -113,21 +133,11 @@ impl Workflow for Orders {
             OrderEvent::Cancel => "Your order is cancelled.",
             OrderEvent::Expire => "Your order was not paid in time, so it is cancelled.",
         };
-        Ok(Step::new().emit(OrderEffect::Tell { text: text.into() }))
-    }
-
-    /// A cancelled order gives back its money and its stock.
-    async fn apply(&self, tx: &Tx, change: Change<'_, Self>) -> Result<(), Abort<Never>> {
-        let order = change.row;
-        if change.to == OrderState::Cancelled {
-            if let Some(payment_id) = order.payment_id {
-                let refund = PaymentEvent::refund_the_rest(Uuid::now_v7());
-                // It does not apply if the staff have refunded everything already.
-                let _ = tx.fire::<Payments>(payment_id, refund).await?;
-            }
-            product::release(tx, &order.product_id, order.quantity).await?;
-        }
-        Ok(())
+        let step = Step::new().emit(OrderEffect::Tell { text: text.into() });
+        Ok(match event {
+            OrderEvent::Cancel | OrderEvent::Expire => give_back(order, step),
+            _ => step,
+        })
     }
 
     /// Money for an order that is cancelled, or already paid, goes back.

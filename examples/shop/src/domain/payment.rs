@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use onceflow::{Abort, Change, StateMachine, Step, Time, Tx, Workflow};
+use onceflow::{Abort, Compensation, StateMachine, Step, Time, Tx, Workflow};
 use sea_orm::{Set, entity::prelude::*};
 use serde::{Deserialize, Serialize};
 
+use super::Refusal;
 use super::order::{self, OrderEvent, OrderState, Orders};
-use super::{Refusal, refund};
+use super::refund::{self, Refunds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum, StateMachine)]
 #[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
@@ -97,17 +98,13 @@ pub async fn start(tx: &Tx, order: &order::Model) -> super::Result<Model> {
     if order.state != OrderState::Created {
         return Err(Abort::Refuse(Refusal::NotPayable));
     }
-    let cents = order.total_cents;
     let payment = ActiveModel {
         id: Set(Uuid::now_v7()),
         order_id: Set(order.id),
-        amount_cents: Set(cents),
+        amount_cents: Set(order.total_cents),
         ..Default::default()
     };
-    let payment = tx.create::<Payments>(payment).await?;
-    let charge = PaymentEffect::Charge { cents };
-    tx.emit::<Payments>(payment.id, charge).await?;
-    Ok(payment)
+    Ok(tx.create::<Payments>(payment).await?)
 }
 
 pub struct Payments {
@@ -132,57 +129,71 @@ impl Workflow for Payments {
         }
     }
 
+    fn decide_create(&self, row: &mut ActiveModel, _: Time) -> Result<Step<Self>, Refusal> {
+        let cents = *row.amount_cents.as_ref();
+        Ok(Step::new().emit(PaymentEffect::Charge { cents }))
+    }
+
     fn decide(
         &self,
         row: &mut Model,
         event: &PaymentEvent,
         _: Time,
     ) -> Result<Step<Self>, Refusal> {
-        match *event {
-            PaymentEvent::Authorize | PaymentEvent::Fail => {}
-            PaymentEvent::Poll => return Ok(Step::new().emit(PaymentEffect::AskProvider)),
+        Ok(match *event {
+            PaymentEvent::Authorize | PaymentEvent::Fail => Step::new(),
+            PaymentEvent::Poll => Step::new().emit(PaymentEffect::AskProvider),
             PaymentEvent::Capture => {
                 row.refundable_cents = row.amount_cents;
-                // The customer has been told that this attempt failed.
-                if row.state == PaymentState::Failed {
-                    return Ok(Step::new().emit(PaymentEffect::GiveBack));
+                match row.state {
+                    // The customer has been told that this attempt failed.
+                    PaymentState::Failed => Step::new().emit(PaymentEffect::GiveBack),
+                    // If this is too late, the order gives the money back.
+                    _ => Step::new()
+                        .fire::<Orders>(row.order_id, OrderEvent::Pay { payment_id: row.id }),
                 }
             }
-            PaymentEvent::Refund { cents, .. } => {
+            PaymentEvent::Refund { refund_id, cents } => {
                 let left_cents = row.refundable_cents;
                 let cents = cents.unwrap_or(left_cents);
                 if !(1..=left_cents).contains(&cents) {
                     return Err(Refusal::RefundTooLarge { left_cents });
                 }
                 row.refundable_cents -= cents;
+                Step::new().create::<Refunds>(refund::new(refund_id, row.id, cents))
             }
-            PaymentEvent::RefundFailed { cents, .. } => row.refundable_cents += cents,
+            PaymentEvent::RefundFailed { cents, .. } => {
+                row.refundable_cents += cents;
+                Step::new()
+            }
             PaymentEvent::RefundSucceeded { cents, .. } => {
                 row.refunded_cents += cents;
-                return Ok(Step::to(match row.refunded_cents < row.amount_cents {
+                Step::to(match row.refunded_cents < row.amount_cents {
                     true => PaymentState::PartlyRefunded,
                     false => PaymentState::Refunded,
-                }));
+                })
             }
-        }
-        Ok(Step::new())
+        })
     }
 
-    async fn apply(&self, tx: &Tx, change: Change<'_, Self>) -> Result<(), Abort<Refusal>> {
-        let (payment_id, order_id) = (change.row.id, change.row.order_id);
-        match *change.event {
-            PaymentEvent::Capture if change.from != PaymentState::Failed => {
-                let pay = OrderEvent::Pay { payment_id };
-                // If this is too late, the order gives the money back.
-                let _ = tx.fire::<Orders>(order_id, pay).await?;
+    /// Asking for a refund moves no money, so turning the request away leaves nothing to put right.
+    fn compensate(
+        &self,
+        _: &Model,
+        event: &PaymentEvent,
+        _: Option<&Refusal>,
+    ) -> Compensation<PaymentEffect> {
+        match event {
+            PaymentEvent::RefundFailed { .. } | PaymentEvent::RefundSucceeded { .. } => {
+                Compensation::AskAPerson
             }
-            PaymentEvent::Refund { refund_id, .. } => {
-                let cents = change.before.refundable_cents - change.row.refundable_cents;
-                refund::request(tx, refund_id, payment_id, cents).await?;
-            }
-            _ => {}
+            _ => Compensation::NothingOwed,
         }
-        Ok(())
+    }
+
+    /// A request for a refund is answered at once. Parked, it could pay out days after its "no".
+    fn park_for(&self, event: &PaymentEvent) -> Option<Duration> {
+        (!matches!(event, PaymentEvent::Refund { .. })).then_some(Duration::from_hours(72))
     }
 
     fn timeout(&self, _: &Model, _: PaymentState, _: Duration) -> Duration {

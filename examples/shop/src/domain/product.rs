@@ -1,12 +1,8 @@
 //! What is for sale, and how much of it is left.
 
-use onceflow::guard::rows::{self, Take};
-use onceflow::{Abort, Tx};
 use sea_orm::sea_query::{ExprTrait, OnConflict};
 use sea_orm::{Set, entity::prelude::*};
 use unicode_normalization::UnicodeNormalization;
-
-use super::Refusal;
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
 #[sea_orm(table_name = "products")]
@@ -55,18 +51,4 @@ pub async fn put(
     update.update_columns([Column::Sku, Column::PriceCents, Column::Stock]);
     let upsert = Entity::insert(product).on_conflict(update);
     upsert.exec_without_returning(db).await.map(drop)
-}
-
-pub(super) async fn reserve(tx: &Tx, id: &str, quantity: i64) -> super::Result<()> {
-    match rows::take::<Entity>(tx, id, Column::Stock, quantity).await? {
-        Take::Taken => Ok(()),
-        Take::NotEnough => Err(Abort::Refuse(Refusal::OutOfStock)),
-        Take::NotFound => Err(Abort::Refuse(Refusal::UnknownProduct)),
-    }
-}
-
-pub(super) async fn release(tx: &Tx, id: &str, quantity: i64) -> onceflow::Result<()> {
-    rows::give::<Entity>(tx, id, Column::Stock, quantity)
-        .await
-        .map(drop)
 }

@@ -1,6 +1,6 @@
 //! Money on its way back. Only a payment requests one, having checked the amount.
 
-use onceflow::{Abort, Change, Never, StateMachine, Tx, Workflow};
+use onceflow::{Never, StateMachine, Step, Time, Workflow};
 use sea_orm::{Set, entity::prelude::*};
 use serde::{Deserialize, Serialize};
 
@@ -45,21 +45,13 @@ pub enum Relation {}
 
 impl ActiveModelBehavior for ActiveModel {}
 
-pub(super) async fn request(
-    tx: &Tx,
-    id: Uuid,
-    payment_id: Uuid,
-    cents: i64,
-) -> onceflow::Result<()> {
-    let refund = ActiveModel {
+pub(super) fn new(id: Uuid, payment_id: Uuid, cents: i64) -> ActiveModel {
+    ActiveModel {
         id: Set(id),
         payment_id: Set(payment_id),
         amount_cents: Set(cents),
         ..Default::default()
-    };
-    tx.create::<Refunds>(refund).await?;
-    let send = RefundEffect::Send { payment_id, cents };
-    tx.emit::<Refunds>(id, send).await
+    }
 }
 
 pub struct Refunds;
@@ -72,15 +64,18 @@ impl Workflow for Refunds {
     type Effect = RefundEffect;
     const STATE: Column = Column::State;
 
+    fn decide_create(&self, row: &mut ActiveModel, _: Time) -> Result<Step<Self>, Never> {
+        let (payment_id, cents) = (*row.payment_id.as_ref(), *row.amount_cents.as_ref());
+        Ok(Step::new().emit(RefundEffect::Send { payment_id, cents }))
+    }
+
     /// The payment learns how its refund ended.
-    async fn apply(&self, tx: &Tx, change: Change<'_, Self>) -> Result<(), Abort<Never>> {
-        let (refund_id, cents) = (change.row.id, change.row.amount_cents);
-        let event = match change.event {
+    fn decide(&self, row: &mut Model, event: &RefundEvent, _: Time) -> Result<Step<Self>, Never> {
+        let (refund_id, cents) = (row.id, row.amount_cents);
+        let news = match event {
             RefundEvent::Succeed => PaymentEvent::RefundSucceeded { refund_id, cents },
             RefundEvent::Fail => PaymentEvent::RefundFailed { refund_id, cents },
         };
-        let outcome = tx.fire::<Payments>(change.row.payment_id, event).await?;
-        outcome.applied()?;
-        Ok(())
+        Ok(Step::new().fire::<Payments>(row.payment_id, news))
     }
 }

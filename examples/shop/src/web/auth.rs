@@ -83,8 +83,10 @@ impl Caller {
     /// Fires an event as this caller, who finds only their own orders unless they are staff.
     pub async fn fire(self, tx: &Tx, id: Uuid, event: OrderEvent) -> Result<OutcomeOf<Orders>> {
         let command = tx.fire::<Orders>(id, event).metadata("who", self.name());
+        // Callers answer "too late" themselves, and its record is kept.
+        let command = command.accept_refusal();
         Ok(match self {
-            Self::Staff => command.await?,
+            Self::Staff => command.for_anyone().await?,
             Self::Customer(customer) => command.owner(customer).await?,
         })
     }

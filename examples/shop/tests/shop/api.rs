@@ -168,9 +168,6 @@ async fn unsigned_wrongly_signed_and_stale_webhooks_are_refused() {
     }
     assert_eq!(site.read(&order).await["state"], "created");
 
-    site.tell("captured", &Uuid::new_v4().to_string())
-        .await
-        .is(409);
     assert!(
         site.tell("captured", "7")
             .await

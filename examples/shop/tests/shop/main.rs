@@ -9,3 +9,4 @@ mod pages;
 mod properties;
 mod storm;
 mod support;
+mod upgrade;

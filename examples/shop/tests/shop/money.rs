@@ -1,5 +1,11 @@
 //! Money and stock, when the provider's news is late, repeated or missing.
 
+use onceflow::OutcomeKind;
+use sea_orm::Set;
+use shop::domain::order::OrderEvent;
+use shop::domain::payment::{self, PaymentEvent};
+use uuid::Uuid;
+
 use crate::support::{PRICE, STOCK, Site, eventually};
 
 #[tokio::test]
@@ -119,4 +125,81 @@ async fn an_attempt_that_hears_nothing_asks_the_provider() {
             async || (site.read(&order).await["payments"][0]["state"] == end).then_some(());
         eventually(end, has_ended).await;
     }
+}
+
+#[tokio::test]
+async fn news_that_comes_before_its_payment_is_parked_and_then_applied() {
+    let site = Site::new().await;
+    let (order, id) = (site.order().await, Uuid::now_v7());
+    site.tell("captured", &id.to_string()).await.is(202);
+    let payment = payment::ActiveModel {
+        id: Set(id),
+        order_id: Set(order.parse().unwrap()),
+        amount_cents: Set(PRICE),
+        ..Default::default()
+    };
+    let payments = site.open().await.payments;
+    payments.create(("test", id), payment).await.unwrap();
+    let is_paid = async || (site.read(&order).await["state"] == "paid").then_some(());
+    eventually("the order is paid", is_paid).await;
+}
+
+#[tokio::test]
+async fn a_request_for_a_refund_that_is_turned_away_leaves_nothing_behind() {
+    let site = Site::new().await;
+    let (order, payments) = (site.order().await, site.open().await.payments);
+    let payment = site.attempt(&order).await;
+    let ask = async |cents| {
+        let (refund_id, id) = (Uuid::now_v7(), payment.parse::<Uuid>().unwrap());
+        let request = payments.fire(
+            id,
+            PaymentEvent::Refund {
+                refund_id,
+                cents: Some(cents),
+            },
+        );
+        let outcome = request.await.unwrap().kind();
+        assert!(payments.parked(1).await.unwrap().is_empty());
+        outcome
+    };
+    assert_eq!(ask(1).await, OutcomeKind::TooEarly);
+    site.tell("captured", &payment).await.is(200);
+    assert_eq!(ask(PRICE + 1).await, OutcomeKind::Refused);
+    assert_eq!(
+        site.refund(&order, PRICE + 1).await.is(422).field("code"),
+        "refused"
+    );
+    assert_eq!(site.returned(&payment).await, 0);
+
+    site.refund(&order, PRICE).await.is(202);
+    assert_eq!(site.returned(&payment).await, PRICE);
+    assert_eq!(ask(1).await, OutcomeKind::TooLate);
+    site.act(&site.ada, &order, "cancel").await.is(200);
+    assert_eq!(site.returned(&payment).await, PRICE);
+    assert!(payments.unsettled(1).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn an_order_is_cancelled_while_all_of_its_money_is_on_its_way_back() {
+    let site = Site::new().await;
+    let (order, payment) = site.paid_order().await;
+    // With the server's workers gone, the refund stays under way.
+    let shop = site.open().await;
+    let Site {
+        server,
+        database: _database,
+        ..
+    } = site;
+    drop(server);
+    let refund = PaymentEvent::refund_the_rest(Uuid::now_v7());
+    let refund = shop.payments.fire(payment.parse::<Uuid>().unwrap(), refund);
+    refund.await.unwrap().applied().unwrap();
+
+    let cancel = shop
+        .orders
+        .fire(order.parse::<Uuid>().unwrap(), OrderEvent::Cancel);
+    cancel.for_anyone().await.unwrap().applied().unwrap();
+    let report = shop::audit::check(&shop, None).await.unwrap();
+    assert_eq!((report.refunds, report.faults), (1, vec![]));
+    assert!(shop.payments.unsettled(1).await.unwrap().is_empty());
 }

@@ -1,5 +1,7 @@
 //! The pages, as a plain HTTP client sees them.
 
+use std::time::Duration;
+
 use onceflow::Tx;
 use reqwest::{Method, RequestBuilder};
 use shop::domain::order::{OrderEffect, Orders};
@@ -117,7 +119,8 @@ async fn a_customer_cannot_read_or_change_anothers_order() {
         ("payment_id", &*order),
         ("refund_id", &order),
         ("workflow", "order"),
-        ("id", "x"),
+        ("id", "1"),
+        ("why", "x"),
         ("token", &site.ada),
     ];
     for path in [
@@ -125,6 +128,7 @@ async fn a_customer_cannot_read_or_change_anothers_order() {
         &format!("{path}/deliver"),
         "/staff/retry",
         "/staff/refund",
+        "/staff/resolve",
         "/staff/sign-in",
     ] {
         submit(&site, &site.ada, path, &ids).await.is(403);
@@ -252,5 +256,28 @@ async fn the_staff_see_late_commands_and_money_owed() {
     for _ in 0..2 {
         submit(&site, STAFF, "/staff/refund", &form).await.is(303);
         assert_eq!(site.settle().await.faults["refunds declined"], 2);
+    }
+}
+
+#[tokio::test]
+async fn the_staff_resolve_news_of_a_payment_that_never_appears() {
+    let site = Site::new().await;
+    let payment = Uuid::new_v4().to_string();
+    site.tell("captured", &payment).await.is(202);
+    let flow = site.open().await.flow;
+    flow.fast_forward(Duration::from_hours(73)).await.unwrap();
+    let listed = async || {
+        Some(visit(&site, STAFF, "/staff").await).filter(|page| page.text.contains(&payment))
+    };
+    let staff = eventually("it is listed", listed).await;
+
+    let form = [
+        ("workflow", "payment"),
+        ("id", hidden(&staff, "id")),
+        ("why", "refunded by hand"),
+    ];
+    for _ in 0..2 {
+        submit(&site, STAFF, "/staff/resolve", &form).await.is(303);
+        assert!(listed().await.is_none());
     }
 }

@@ -105,7 +105,7 @@ fn the_shop() -> Check<Shop> {
                 id: Set("tea".into()),
                 sku: Set("tea".into()),
                 price_cents: Set(TOTAL),
-                stock: Set(3),
+                stock: Set(4),
                 supplied: Set(4),
             };
             Ok(product::Entity::insert(tea)

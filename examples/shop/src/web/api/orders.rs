@@ -117,7 +117,8 @@ pub async fn refund(caller: Caller, OrderId(id): OrderId, tx: Tx, body: Bytes) -
         return Err(nothing_left.into());
     };
     let refund = tx.fire::<Payments>(payment_id, PaymentEvent::Refund { refund_id, cents });
-    match refund.metadata("who", caller.name()).await? {
+    let refund = refund.metadata("who", caller.name()).accept_refusal();
+    match refund.await? {
         Outcome::Applied { .. } => Ok(started(refund_id)),
         Outcome::Refused { reason, .. } => Err(reason.into()),
         Outcome::TooLate { .. } => Err(nothing_left.into()),

@@ -6,9 +6,8 @@ use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use onceflow::Tx;
-use onceflow::http::Problem;
+use onceflow::http::Webhook;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -97,20 +96,15 @@ pub async fn show_product(
 /// Report on a charge (the provider, signed as Standard Webhooks specifies)
 #[utoipa::path(post, path = "/webhooks/provider", request_body = Notice,
     params(("webhook-id" = String, Header), ("webhook-timestamp" = i64, Header), ("webhook-signature" = String, Header)),
-    responses((status = 200, description = "Settled, even if it changed nothing")))]
+    responses((status = 200, description = "Settled, even if it changed nothing"),
+        (status = 202, description = "Parked until the shop has this payment")))]
 pub async fn webhook(State(app): State<App>, headers: HeaderMap, body: Bytes) -> Result<Response> {
     let verified = app.secret.verify(&headers, &body);
     let id = verified.map_err(|error| Error::Unsigned(error.to_string()))?;
     let Notice { r#type, payment_id } = input::json(&body)?;
     let command = app.shop.payments.fire(payment_id, r#type.into());
-    let outcome = command.key("provider", id).await?.kind();
-    Ok(match outcome.spends_key() {
-        true => Json(json!({ "outcome": <&str>::from(outcome) })).into_response(),
-        false => {
-            let detail = "the shop is not ready for this; send it again";
-            Problem::new(StatusCode::CONFLICT, outcome.into(), detail).into_response()
-        }
-    })
+    let outcome = command.key("provider", id).park().await?;
+    Ok(Webhook(outcome).into_response())
 }
 
 /// Check that the shop can reach its database

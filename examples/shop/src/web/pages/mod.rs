@@ -36,6 +36,7 @@ pub fn router() -> Router<App> {
         .route("/staff", get(staff::show))
         .route("/staff/sign-in", post(staff::sign_in))
         .route("/staff/retry", post(staff::retry))
+        .route("/staff/resolve", post(staff::resolve))
         .route("/staff/refund", post(staff::refund))
         .route("/style.css", get(style))
         .route_layer(CsrfLayer::new())

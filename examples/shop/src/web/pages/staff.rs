@@ -6,7 +6,9 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum_extra::extract::CookieJar;
-use onceflow::{Backlog, DeadLetter, Documents, OutcomeKind, StateMachine, Untimely, Workflow};
+use onceflow::{
+    Backlog, DeadLetter, Documents, OutcomeKind, StateMachine, Unsettled, Untimely, Workflow,
+};
 use sea_orm::{EntityTrait, PrimaryKeyTrait, QueryOrder, QuerySelect};
 use serde::Deserialize;
 use uuid::Uuid;
@@ -35,6 +37,7 @@ struct Staff {
     owed: Vec<(payment::Model, Uuid)>,
     backlogs: Vec<(&'static str, Backlog)>,
     dead: Vec<(&'static str, DeadLetter<Uuid>)>,
+    unsettled: Vec<(&'static str, Unsettled<Uuid>)>,
     late: Vec<(&'static str, Untimely<Uuid>)>,
 }
 
@@ -47,6 +50,9 @@ impl Staff {
             .push((W::NAME, documents.effect_backlog().await?));
         let dead = documents.dead_letters(ROWS).await?.into_iter();
         self.dead.extend(dead.map(|letter| (W::NAME, letter)));
+        let unsettled = documents.unsettled(ROWS).await?.into_iter();
+        self.unsettled
+            .extend(unsettled.map(|command| (W::NAME, command)));
         let untimely = documents.untimely(ROWS).await?.into_iter();
         let late = untimely.filter(|command| command.outcome == OutcomeKind::TooLate);
         self.late.extend(late.map(|command| (W::NAME, command)));
@@ -127,6 +133,30 @@ pub async fn retry(State(app): State<App>, visitor: Visitor, Form(letter): Form<
         Err(onceflow::Error::Misuse(_)) => Err(Error::NotFound("dead letter").into()),
         Err(error) => Err(error.into()),
     }
+}
+
+#[derive(Deserialize)]
+pub struct Resolution {
+    workflow: String,
+    id: i64,
+    why: String,
+}
+
+/// A second click finds nothing left to resolve, which is as good.
+pub async fn resolve(
+    State(app): State<App>,
+    visitor: Visitor,
+    Form(form): Form<Resolution>,
+) -> Page {
+    visitor.staff()?;
+    let (shop, who) = (&app.shop, &Caller::Staff.name());
+    match form.workflow.as_str() {
+        Orders::NAME => shop.orders.resolve(form.id, who, &form.why).await?,
+        Payments::NAME => shop.payments.resolve(form.id, who, &form.why).await?,
+        Refunds::NAME => shop.refunds.resolve(form.id, who, &form.why).await?,
+        _ => return Err(Error::NotFound("workflow").into()),
+    };
+    see("/staff")
 }
 
 #[derive(Deserialize)]
