@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::engine::plan::cache::{Cache, Lazy, LockedRow, Need, Slot, TableCache, WorkflowCache};
 use crate::engine::plan::{Plan, Stop};
 use crate::engine::request::{Answer, Request};
+use crate::store::documents::Table;
 use crate::store::{DocumentId, Lock, LockWait, Session, Sql, lost_race};
 use crate::store::{due, history, occurrences, parked, receipts, summaries, untimely};
 use crate::{Error, Key, Result, Tx};
@@ -34,13 +35,44 @@ pub(super) async fn judge_all(
         } else {
             Lock::Wait
         };
+        let missing = missing_rows(&plan.cache);
         lock_rows(tx, &mut plan.cache, lock).await?;
+        // A missing row cannot be locked. Whoever had the rows just locked may have inserted it.
+        for (table, ids) in missing {
+            if !table
+                .read(session, &ids.iter().collect::<Vec<_>>(), Lock::None)
+                .await?
+                .is_empty()
+            {
+                return Err(session
+                    .break_with(Error::Conflict("it inserted a row that was missing".into())));
+            }
+        }
         read_the_rest(session, &mut plan.cache).await?;
         waves_left -= 1;
     }
     let may_have_missed_receipts = is_optimistic && !session.dialect.traits().has_one_writer;
     confirm(session, plan, requests, &answers, may_have_missed_receipts).await?;
     Ok(answers)
+}
+
+/// The rows that have been found missing, if further rows are about to be locked.
+fn missing_rows(cache: &Cache) -> Vec<(Arc<Table>, Vec<DocumentId>)> {
+    let will_lock = cache.tables.iter().any(|cached| !cached.wanted.is_empty());
+    let of_table = |cached: &TableCache| {
+        let missing = cached
+            .rows
+            .iter()
+            .filter(|(_, slot)| matches!(slot, Slot::Missing));
+        let ids = missing.filter_map(|(id, _)| cached.table.decode_id(id).ok());
+        (cached.table.clone(), ids.collect())
+    };
+    cache
+        .tables
+        .iter()
+        .filter(|_| will_lock)
+        .map(of_table)
+        .collect()
 }
 
 /// Judges each request that has no answer yet, and says whether any still waits for a read.

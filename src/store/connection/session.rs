@@ -1,6 +1,7 @@
 //! A connection in use, which remembers whether its transaction can still be trusted.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use sea_orm::{DatabaseTransaction, DbBackend, DbErr, ExecResult, QueryResult, Statement, Value};
 use tokio::sync::watch;
@@ -9,8 +10,11 @@ use super::Store;
 use super::driver::Connection;
 use super::failure::Failure;
 use super::spares::Spares;
-use crate::store::{Dialect, LockWait, Row, Sql, sql};
+use crate::store::{Dialect, LockWait, Row, Sql, clock, sql};
 use crate::{Error, Result, locked};
+
+/// For this long after the store has told a session the time, the session counts on from there.
+const TIME_REMEMBERED: Duration = Duration::from_millis(50);
 
 /// Rung after COMMIT, so that a worker in this process need not wait for its next poll.
 pub(crate) type Bell = Arc<watch::Sender<()>>;
@@ -26,6 +30,8 @@ pub(crate) struct Session {
     connection: tokio::sync::Mutex<Option<Connection>>,
     broken: Mutex<Option<Error>>,
     bells: Mutex<Vec<Bell>>,
+    /// The store's time as a statement last gave it, and when that reply came.
+    last_time: Mutex<Option<(i64, Instant)>>,
     #[cfg(feature = "testing")]
     pub(super) probe: Option<super::probe::Probe>,
 }
@@ -72,6 +78,7 @@ impl Session {
             connection: Some(connection).into(),
             broken: Mutex::default(),
             bells: Mutex::default(),
+            last_time: Mutex::default(),
             #[cfg(feature = "testing")]
             probe: None,
         }
@@ -277,13 +284,27 @@ impl Session {
         self.fetch(sql).await?.iter_mut().map(read).collect()
     }
 
-    /// The store's clock, in microseconds since 1970.
+    /// The store's clock, in microseconds since 1970. It may be behind by a part of a round trip.
     pub async fn now(&self) -> Result<i64> {
-        let clock = sql!(format!("SELECT {}", self.dialect.now()));
-        let now: Vec<i64> = self.read(clock, Row::get).await?;
+        let last = locked(&self.last_time).map(|(micros, at)| (micros, at.elapsed()));
+        if let Some((micros, age)) = last.filter(|(_, age)| *age < TIME_REMEMBERED) {
+            let tick = self.dialect.traits().clock_tick_micros;
+            return Ok(micros + clock::micros(age) / tick * tick);
+        }
+        let now: Vec<i64> = self
+            .read(sql!(format!("SELECT {}", self.dialect.now())), Row::get)
+            .await?;
+        self.note_time(now.first().copied());
         now.first()
             .copied()
             .ok_or_else(|| Error::Encoding("the store gave no time".into()))
+    }
+
+    /// Keeps a time that a statement has just returned, which saves `now` a round trip.
+    pub(in crate::store) fn note_time(&self, micros: Option<i64>) {
+        if let Some(micros) = micros {
+            *locked(&self.last_time) = Some((micros, Instant::now()));
+        }
     }
 
     pub async fn script(&self, script: &str) -> Result<()> {

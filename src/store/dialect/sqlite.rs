@@ -13,6 +13,7 @@ pub(super) struct Sqlite;
 
 const TRAITS: Traits = Traits {
     has_one_writer: true,
+    clock_tick_micros: 1000,
     // A spare holds no transaction here, and another connection's page cache would be cold.
     spare_lifetime: Duration::from_millis(20),
     stores_decimals_as_floats: true,

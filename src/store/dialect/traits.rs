@@ -15,6 +15,8 @@ pub(crate) struct Traits {
     pub catch_up: Option<&'static str>,
     /// How far the times of two statements may be out of order.
     pub clock_skew: Duration,
+    /// The step in which its clock counts.
+    pub clock_tick_micros: i64,
     /// How long an unused connection is worth keeping back from the pool.
     pub spare_lifetime: Duration,
     /// Parameters are `$1`, `$2` and so on, and not `?`.
@@ -56,6 +58,7 @@ impl Traits {
         which_server: None,
         catch_up: None,
         clock_skew: Duration::from_millis(2),
+        clock_tick_micros: 1,
         spare_lifetime: Duration::from_millis(2),
         numbers_parameters: false,
         reads_names_as_bytes: false,

@@ -251,6 +251,7 @@ impl Table {
             now_micros = now_micros.max(Some(row.result.try_get_by_index(self.columns.len())?));
             found.push(self.found(&row.result)?);
         }
+        session.note_time(now_micros);
         Ok((found, now_micros))
     }
 

@@ -186,9 +186,20 @@ pub(crate) async fn claim(
         (false, _) => &mut insert,
     };
     // On MariaDB, waiters for one key deadlock when its holder rolls back, so it never waits.
-    let inserted = session
-        .attempt_waiting(insert, Some(LockWait::Never))
-        .await?;
+    let wait = Some(LockWait::Never);
+    let inserted = if dialect.traits().returns_inserted_rows {
+        // The work that follows often needs the time.
+        insert.push(" RETURNING at_micros");
+        let rows = session
+            .attempt_built(insert.into_statement(dialect), wait)
+            .await?;
+        rows.map(|rows| {
+            session.note_time(rows.first().and_then(|row| row.try_get_by_index(0).ok()));
+            rows.len() as u64
+        })
+    } else {
+        session.attempt_waiting(insert, wait).await?
+    };
     match inserted.map_err(|error| (Failure::of(&error), error)) {
         Ok(1) => return Ok(Claim::Won),
         Ok(_) => {}
