@@ -94,6 +94,11 @@ async fn check_once(flow: &Flow) -> onceflow::Result<()> {
     assert!(once("long", json!(number(&format!("{AMOUNT}00")))).await?);
     let other = once("long", json!(number(NEXT_AMOUNT))).await;
     assert!(matches!(other, Err(Error::KeyReused)), "{other:?}");
+
+    // Version 0.1 spelled the second as 1, and that spelling must match only its own receipts.
+    assert!(!once("round", json!(1)).await?);
+    let other = once("round", json!(number(AMOUNT))).await;
+    assert!(matches!(other, Err(Error::KeyReused)), "{other:?}");
     Ok(())
 }
 

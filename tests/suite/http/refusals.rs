@@ -88,7 +88,14 @@ async fn a_final_422_commits_the_record_the_refund_and_the_receipt(db: &Db) {
             }
         }
         assert_eq!(world.effects(id).await, [Effect::Refund(Some(7))]);
-        assert_eq!(world.orders.untimely_of(id).await.unwrap()[0].event, "pay");
+        let records = world.orders.untimely_of(id).await.unwrap();
+        assert_eq!(
+            records
+                .iter()
+                .filter(|record| record.event == "pay")
+                .count(),
+            1
+        );
     }
     assert_eq!(db.count("writes").await, 4);
 }
