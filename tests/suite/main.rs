@@ -9,6 +9,7 @@
 mod support;
 
 mod engine;
+mod facts;
 mod guard;
 mod http;
 mod keys_equal;
