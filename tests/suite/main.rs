@@ -14,3 +14,4 @@ mod guard;
 mod http;
 mod keys_equal;
 mod kit;
+mod sharing;
