@@ -58,6 +58,8 @@ pub(crate) struct Hints {
     pub after_save_runs_sql: AtomicBool,
     /// Requests that have not been answered yet.
     pub waiting: AtomicUsize,
+    /// Its commands, and its creates, last used `take` or `give`.
+    pub counts: [AtomicBool; 2],
     pub by_event: Box<[UserSqlHint]>,
     pub creates: UserSqlHint,
     /// Forced moves and changes to timers.
@@ -70,6 +72,7 @@ impl Hints {
             expects_replays: AtomicBool::default(),
             after_save_runs_sql: AtomicBool::default(),
             waiting: AtomicUsize::default(),
+            counts: Default::default(),
             by_event: (0..events).map(|_| UserSqlHint::default()).collect(),
             creates: UserSqlHint::default(),
             others: UserSqlHint::default(),

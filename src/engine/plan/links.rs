@@ -80,6 +80,7 @@ impl<Refusal: Send + Sync + 'static> Link<Refusal> {
         let (at, name, most) = (position(column), column.as_str(), largest(column));
         Self(Box::new(move |plan, _| {
             let (table, amount, most) = (plan.registry.table::<E>()?, amount?, most?);
+            plan.has_counted = true;
             let found = plan.row(&table, &id?, Access::Counter)?;
             let found = found.ok_or(Error::RowMissing { table: table.name })?;
             let before = found.row.map_err(|unreadable| unreadable.error.clone())?;

@@ -68,6 +68,8 @@ pub(crate) struct Plan<'a> {
     /// The workflow, event and outcome of each linked command, for the metrics.
     pub linked: Vec<(&'static str, &'static str, OutcomeKind)>,
     pub bells: Vec<Bell>,
+    /// A request has used `take` or `give`.
+    pub has_counted: bool,
     /// The workflow and document of each step that is running, outermost first.
     pub running: Vec<(&'static str, Arc<str>)>,
     request: CurrentRequest,
@@ -115,6 +117,7 @@ impl<'a> Plan<'a> {
             compensated: Vec::new(),
             linked: Vec::new(),
             bells: Vec::new(),
+            has_counted: false,
             running: Vec::new(),
             request: CurrentRequest::default(),
             is_looking_ahead: false,

@@ -18,13 +18,12 @@ use crate::{Error, Result, locked};
 
 const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_BYTES: usize = 4 << 20;
-
-/// Fewer documents than this are not worth dividing among lanes.
-const LEAST_DOCUMENTS: usize = 16;
-
-/// Lanes that start as soon as there is work, so that some work while others wait for their
-/// commits. More start only for a full batch.
-const EAGER_LANES: usize = 4;
+/// One batch is decided while another is written. More lanes would only make the batches smaller.
+const USUAL_LANES: usize = 2;
+/// Another lane starts once this many documents are waiting for each that runs.
+const BACKLOG_PER_LANE: usize = 64;
+/// The usual lanes divide the documents among them, unless there are fewer than this.
+const LEAST_SHARE: usize = 32;
 
 pub(crate) struct Scheduler {
     /// A queue's tasks end with its runtime, so it must serve only callers that end with it too.
@@ -57,14 +56,32 @@ pub(super) struct Aside {
 struct Queue {
     /// Every document that has jobs waiting or running.
     lines: HashMap<Line, VecDeque<Job>>,
-    /// The lines with jobs waiting and none running. They are kept apart by workflow, and creates
-    /// from commands, because a batch of one kind takes the fewest statements.
-    ready: VecDeque<((&'static str, bool), VecDeque<Line>)>,
+    /// In the order in which they get a lane.
+    kinds: VecDeque<Kind>,
     /// Lines to be given a task of their own.
     going_alone: Vec<Aside>,
     lanes: usize,
     /// Lanes that have answered their callers, and will take a batch in a moment.
     resting_lanes: usize,
+}
+
+/// One workflow's commands, or its creates. A batch of one kind takes the fewest statements.
+struct Kind {
+    name: (&'static str, bool),
+    /// Its lines that have jobs waiting and none running.
+    ready: VecDeque<Line>,
+    /// How many batches of it are running.
+    batches: usize,
+    /// It takes from shared rows, such as stock. A second batch would only wait for the first one's
+    /// locks, so it is better off growing meanwhile.
+    is_serial: bool,
+}
+
+impl Kind {
+    fn can_start(&self) -> bool {
+        let is_its_turn = !self.is_serial || self.batches == 0;
+        is_its_turn && !self.ready.is_empty()
+    }
 }
 
 impl Job {
@@ -119,27 +136,44 @@ impl Queue {
                 is_held: false,
             });
         }
-        let kind = (line.0, first.request.is_create());
-        match self.ready.iter_mut().find(|(known, _)| *known == kind) {
-            Some((_, lines)) => lines.push_back(line),
-            None => self.ready.push_back((kind, [line].into())),
+        let name = (line.0, first.request.is_create());
+        let is_serial = first.request.hints().counts[usize::from(name.1)].load(Relaxed);
+        match self.kinds.iter_mut().find(|kind| kind.name == name) {
+            Some(kind) => {
+                kind.ready.push_back(line);
+                kind.is_serial = is_serial;
+            }
+            None => self.kinds.push_back(Kind {
+                name,
+                ready: [line].into(),
+                batches: 0,
+                is_serial,
+            }),
         }
     }
 
     /// The next batch, and its lines. With one lane there is only one commit to share, so it takes
     /// jobs of every kind.
     fn take(&mut self, max_lanes: usize) -> (Vec<Job>, Vec<Line>) {
-        let most_lines = self
+        let share = self
             .lines
             .len()
-            .div_ceil(max_lanes.min(EAGER_LANES))
-            .max(LEAST_DOCUMENTS);
+            .div_ceil(max_lanes.min(USUAL_LANES))
+            .max(LEAST_SHARE);
         let (mut jobs, mut taken, mut bytes) = (Vec::new(), Vec::new(), 0);
         let has_room =
             |jobs: &[Job], bytes| jobs.len() < MAX_BATCH_REQUESTS && bytes < MAX_BATCH_BYTES;
-        while let Some((kind, mut lines)) = self.ready.pop_front() {
-            while let Some(line) =
-                lines.pop_front_if(|_| taken.len() < most_lines && has_room(&jobs, bytes))
+        while let Some(mut kind) = self
+            .kinds
+            .iter()
+            .position(Kind::can_start)
+            .and_then(|at| self.kinds.remove(at))
+        {
+            let most_lines = if kind.is_serial { usize::MAX } else { share };
+            kind.batches += usize::from(jobs.is_empty());
+            while let Some(line) = kind
+                .ready
+                .pop_front_if(|_| taken.len() < most_lines && has_room(&jobs, bytes))
             {
                 let waiting = self.lines.entry(line.clone()).or_default();
                 while let Some(job) = waiting.pop_front_if(|_| has_room(&jobs, bytes)) {
@@ -148,8 +182,8 @@ impl Queue {
                 }
                 taken.push(line);
             }
-            let is_full = !lines.is_empty();
-            self.ready.extend(is_full.then_some((kind, lines)));
+            let is_full = !kind.ready.is_empty();
+            self.kinds.push_back(kind);
             if is_full || max_lanes > 1 {
                 break;
             }
@@ -158,12 +192,13 @@ impl Queue {
     }
 
     fn needs_lane(&self, max_lanes: usize) -> bool {
-        let ready: usize = self.ready.iter().map(|(_, lines)| lines.len()).sum();
-        let is_backed_up = ready > MAX_BATCH_REQUESTS * self.lanes;
+        let startable = self.kinds.iter().filter(|kind| kind.can_start());
+        let ready: usize = startable.map(|kind| kind.ready.len()).sum();
+        let is_backed_up = ready > BACKLOG_PER_LANE * self.lanes;
         let allowed = if is_backed_up {
             max_lanes
         } else {
-            max_lanes.min(EAGER_LANES)
+            max_lanes.min(USUAL_LANES)
         };
         ready > 0 && self.resting_lanes == 0 && self.lanes < allowed
     }
@@ -286,6 +321,7 @@ impl Task {
                 self.runtime = None;
                 return;
             }
+            let name = (batch[0].request.workflow(), batch[0].request.is_create());
             let asides = shared::run(&self.context, batch).await;
             self.change_queue(|queue| {
                 // Both are in the order of the batch.
@@ -295,6 +331,9 @@ impl Task {
                         Some(aside) => queue.going_alone.push(aside),
                         None => queue.open(line),
                     }
+                }
+                if let Some(kind) = queue.kinds.iter_mut().find(|kind| kind.name == name) {
+                    kind.batches = kind.batches.saturating_sub(1);
                 }
                 queue.resting_lanes += 1;
             });

@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 
@@ -82,6 +83,8 @@ async fn transact(
         let mut plan = Plan::new(&context.registry, &context.limits, Hooks::shared(context));
         plan.has_neighbours = requests.len() > 1;
         let answers = read::judge_all(&tx, &mut plan, requests, true).await?;
+        let first = &requests[0];
+        first.hints().counts[usize::from(first.is_create())].store(plan.has_counted, Relaxed);
         let written = write::write(&tx, &mut plan).await?;
         Ok(answers
             .into_iter()

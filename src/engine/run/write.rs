@@ -73,8 +73,10 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
                 .iter()
                 .any(|change| change.table.quoted == document.table().quoted)
             {
-                let mut first = Writes::default();
-                first.rows = plan.writes.rows.drain(earlier).collect();
+                let first = Writes {
+                    rows: plan.writes.rows.drain(earlier).collect(),
+                    ..Writes::default()
+                };
                 changes_sent += first.rows.len();
                 first.send(session, &assumed, now_micros).await?;
             }

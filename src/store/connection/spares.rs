@@ -60,8 +60,15 @@ impl Spares {
         locked(&self.state).is_off = true;
     }
 
+    /// When every permit is taken, the next holder of this one needs a connection at once.
     pub fn wants(&self, connection: &Pooled) -> bool {
-        connection.back_to_back && connection.acquired.elapsed() < MAX_HELD && self.pool.has_room()
+        let is_awaited = connection
+            .permit
+            .as_ref()
+            .is_some_and(|permit| permit.semaphore().available_permits() == 0);
+        connection.back_to_back
+            && connection.acquired.elapsed() < MAX_HELD
+            && (is_awaited || self.pool.has_room())
     }
 
     pub fn after_use(self: &Arc<Self>, mut connection: Pooled, keep: bool, wait: Option<LockWait>) {

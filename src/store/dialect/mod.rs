@@ -280,6 +280,11 @@ pub(crate) trait Dialect: Sync {
     /// trigger, a rule or a view, or if rows that are written together could hide a duplicate.
     fn triggers(&self, table: TableName) -> Sql;
 
+    /// As `triggers`, for a table that had none a moment ago. It goes with every shared write.
+    fn new_triggers(&self, table: TableName) -> Sql {
+        self.triggers(table)
+    }
+
     /// A query that finds a row if no policy or view can hide rows of the table from this session.
     fn shows_every_row(&self, table: TableName) -> Sql;
 

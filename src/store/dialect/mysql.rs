@@ -196,6 +196,7 @@ impl Dialect for MySql {
     }
 
     /// Only statements that are not prepared can be sent together, so their values are written out.
+    /// MariaDB can prepare a `BEGIN NOT ATOMIC` block, but that fails once its table gains a trigger.
     fn bundle(&self, statements: Vec<Sql>) -> Vec<Bundle> {
         if statements.len() < 2 {
             return statements.into_iter().map(Bundle::from).collect();
@@ -210,9 +211,8 @@ impl Dialect for MySql {
 
     /// MySQL hides triggers from a user without the TRIGGER privilege, who must then assume some.
     fn triggers(&self, table: TableName) -> Sql {
-        let mut found = sql!("SELECT 1 FROM information_schema.triggers WHERE ");
+        let mut found = self.new_triggers(table);
         found
-            .append(named("event_object_schema", "event_object_table", table))
             .push(" UNION ALL ")
             .append(with_type(table, "= 'VIEW'"));
         if !self.is_mariadb {
@@ -233,6 +233,12 @@ impl Dialect for MySql {
                 .append(named("table_schema", "table_name", table))
                 .push(")");
         }
+        found
+    }
+
+    fn new_triggers(&self, table: TableName) -> Sql {
+        let mut found = sql!("SELECT 1 FROM information_schema.triggers WHERE ");
+        found.append(named("event_object_schema", "event_object_table", table));
         found
     }
 

@@ -26,6 +26,9 @@ const TRAITS: Traits = Traits {
 const TRIGGERS: &str = "SELECT 1 FROM pg_trigger t WHERE t.tgrelid = ANY(c.oid || \
     CASE WHEN c.relkind = 'p' THEN ARRAY(SELECT CAST(relid AS oid) FROM pg_partition_tree(c.oid)) END)";
 
+/// The trigger `t` is the application's, or checks a deferrable unique constraint.
+const IS_USERS: &str = "(NOT t.tgisinternal OR t.tgfoid = CAST('unique_key_recheck' AS regproc))";
+
 pub(super) fn classify(error: &dyn DatabaseError) -> Failure {
     match &*error.code().unwrap_or_default() {
         "55P03" => Failure::LockWait,
@@ -146,7 +149,15 @@ impl Dialect for Postgres {
                 Some(place) => write_cell(sql, (place, field)),
                 None => _ = sql.push("NULL"),
             });
-        unnest(sql.push(" FROM "), arrays);
+        let arrays = arrays.into_iter().enumerate();
+        sql.push(" FROM (SELECT ")
+            .list(", ", arrays, |sql, (at, column)| {
+                sql.push("unnest(")
+                    .bind(array(column))
+                    .push(") AS ")
+                    .push(&cell(at));
+            });
+        sql.push(") AS onceflow_set");
         vec![sql]
     }
 
@@ -210,10 +221,20 @@ impl Dialect for Postgres {
 
     fn triggers(&self, table: TableName) -> Sql {
         let has = format!(
-            "c.relkind NOT IN ('r', 'p') OR c.relhasrules OR EXISTS ({TRIGGERS} \
-             AND (NOT t.tgisinternal OR t.tgfoid = CAST('unique_key_recheck' AS regproc)))"
+            "c.relkind NOT IN ('r', 'p') OR c.relhasrules OR EXISTS ({TRIGGERS} AND {IS_USERS})"
         );
         if_table(table, &has)
+    }
+
+    /// A new rule needs no check, because PostgreSQL refuses a rule inside a CTE.
+    fn new_triggers(&self, table: TableName) -> Sql {
+        let select = "SELECT 1 FROM pg_trigger t WHERE t.tgrelid = ANY((SELECT CAST(to_regclass(?) AS oid)) \
+            || ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = (SELECT to_regclass(?))))";
+        sql!(
+            format!("{select} AND {IS_USERS}"),
+            table.quoted,
+            table.quoted
+        )
     }
 
     fn shows_every_row(&self, table: TableName) -> Sql {

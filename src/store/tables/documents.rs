@@ -474,8 +474,8 @@ impl Table {
         *locked(&self.has_triggers) = Some((has_triggers, Instant::now()));
     }
 
-    pub(super) fn triggers_query(&self, session: &Session) -> Sql {
-        session.dialect.triggers(self.catalog_name())
+    pub(super) fn new_triggers_query(&self, session: &Session) -> Sql {
+        session.dialect.new_triggers(self.catalog_name())
     }
 
     pub async fn read_triggers(&self, session: &Session) -> Result<bool> {
@@ -486,7 +486,9 @@ impl Table {
     }
 
     async fn ask_catalog(&self, session: &Session) -> Result<bool> {
-        let has_triggers = session.finds(self.triggers_query(session)).await?;
+        let has_triggers = session
+            .finds(session.dialect.triggers(self.catalog_name()))
+            .await?;
         self.note_triggers(has_triggers);
         if self.dialect.traits().needs_index_hints {
             let key = self.key.iter().map(|&column| self.column_names[column]);

@@ -9,7 +9,7 @@ use super::documents::Table;
 use super::{
     due, history, leases, occurrences, outbox, parked, receipts, summaries, unsettled, untimely,
 };
-use crate::store::{Dialect, Session, Shape, Sql};
+use crate::store::{Dialect, Session, Shape, Sql, sql};
 use crate::{Error, Result};
 
 /// Declares the lists, so that none can be left out of `mark` or `truncate`.
@@ -87,7 +87,7 @@ impl Writes {
         };
         for table in &assumed.without_triggers {
             ask(
-                table.triggers_query(session),
+                table.new_triggers_query(session),
                 Check::NoTriggers(table.clone()),
             );
         }
@@ -96,14 +96,12 @@ impl Writes {
             created.entry(*workflow).or_default().push(&**document);
         }
         for (workflow, documents) in created {
-            ask(
-                history::any(dialect, workflow, &documents),
-                Check::NoPast(workflow),
-            );
-            ask(
-                summaries::any(dialect, workflow, &documents),
-                Check::NoPast(workflow),
-            );
+            let mut past = sql!("SELECT 1 WHERE EXISTS (");
+            past.append(history::any(dialect, workflow, &documents))
+                .push(") OR EXISTS (")
+                .append(summaries::any(dialect, workflow, &documents))
+                .push(")");
+            ask(past, Check::NoPast(workflow));
         }
         let rows = std::mem::take(&mut self.rows);
         statements.extend(
@@ -201,9 +199,13 @@ impl Check {
                  row policy may be stopping it, or have changed the row since it was read",
                 rows.end()
             )))),
+            Self::NoTriggers(_) if count == 0 => None,
             Self::NoTriggers(table) => {
-                table.note_triggers(count > 0);
-                (count > 0).then(|| Error::Conflict(format!("`{}` has a new trigger", table.name)))
+                table.note_triggers(true);
+                Some(Error::Conflict(format!(
+                    "`{}` has a new trigger",
+                    table.name
+                )))
             }
             Self::NoPast(workflow) => (count > 0).then_some(Error::IdReused { workflow }),
         }
