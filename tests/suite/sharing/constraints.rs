@@ -15,6 +15,7 @@ on_each_database!(
     a_rejected_command_leaves_its_key_free,
     a_unique_index_rejects_a_value_that_is_given_up_again,
     two_rows_cannot_swap_unique_values,
+    a_unique_value_is_taken_only_after_it_was_given_up,
     a_foreign_key_rejects_a_reference_that_is_replaced,
     two_new_rows_cannot_refer_to_each_other,
     a_table_with_constraints_still_shares_transactions,
@@ -79,6 +80,23 @@ async fn a_unique_index_rejects_a_value_that_is_given_up_again(db: &Db) {
 
 async fn two_rows_cannot_swap_unique_values(db: &Db) {
     assert_no_swap(db, "UNIQUE (tag)").await;
+}
+
+/// The second row may take the value only while the first does not hold it.
+async fn a_unique_value_is_taken_only_after_it_was_given_up(db: &Db) {
+    let accounts = bank(db, 2, &["UNIQUE (tag)"]).await;
+    for round in 0..10 {
+        let name = format!("name {round}");
+        let commands = [(1, tag(&name)), (1, Tag(None)), (2, tag(&name))];
+        let results = together(&accounts, commands).await;
+        assert_eq!(results[1], APPLIED);
+        assert!(
+            results[0] == APPLIED || results[2] == APPLIED,
+            "{results:?}"
+        );
+        let holders = rows(db, &format!("SELECT id FROM accounts WHERE tag = '{name}'")).await;
+        assert_eq!(holders == ["2"], results[2] == APPLIED, "{results:?}");
+    }
 }
 
 async fn a_deferrable_unique_index_allows_no_swap(db: &Db) {

@@ -32,6 +32,7 @@ on_each_database!(
     a_linked_apply_runs_after_every_link_is_written,
     triggers_on_linked_tables_see_every_write,
     a_triggers_write_to_a_linked_row_is_kept,
+    a_take_cannot_overdraw_what_a_trigger_left,
     commands_with_links_share_transactions,
     links_commit_and_roll_back_with_a_tx,
     links_commit_and_roll_back_with_the_callers_transaction,
@@ -256,6 +257,16 @@ async fn a_triggers_write_to_a_linked_row_is_kept(db: &Db) {
     let results = shop.jobs.fire_all((1..=40).map(run)).await;
     assert_eq!(all_told(results), [APPLIED; 40]);
     assert_eq!(stock(db, 1).await, 10_000 - 40 * 111);
+}
+
+async fn a_take_cannot_overdraw_what_a_trigger_left(db: &Db) {
+    let shop = Shop::new(db, 10).await;
+    let drain = "UPDATE products SET stock = 0 WHERE id = 1";
+    trigger(db, "drain", "AFTER UPDATE ON accounts", "TRUE", drain).await;
+    let links = vec![Account(1, Add(1)), Take(1, 4)];
+    let run = shop.jobs.fire(1, JobEvent::Run(links)).key("job", 1);
+    assert_ne!(all_told(shop.jobs.fire_all([run]).await), [APPLIED]);
+    assert_eq!(stock(db, 1).await, 10);
 }
 
 async fn commands_with_links_share_transactions(db: &Db) {

@@ -28,6 +28,7 @@ only_on!(
     a_deferred_trigger_fails_one_command_definitely,
     a_deferred_trigger_sees_the_row_as_each_command_left_it,
     a_trigger_on_a_partition_sees_every_transition,
+    a_trigger_added_to_a_partition_later_sees_every_transition,
 );
 
 const AFTER_UPDATE: &str = "AFTER UPDATE ON accounts";
@@ -57,7 +58,7 @@ async fn a_trigger_added_after_commands_have_run_sees_every_transition(db: &Db) 
     assert_each_deposit_is_audited(db, &accounts).await;
 }
 
-async fn a_trigger_on_a_partition_sees_every_transition(db: &Db) {
+async fn partitioned_bank(db: &Db) -> Documents<Accounts> {
     db.execute(&format!(
         "CREATE TABLE accounts ({ACCOUNT_COLUMNS}) PARTITION BY RANGE (id);
          CREATE TABLE early_accounts PARTITION OF accounts FOR VALUES FROM (0) TO (100)"
@@ -65,8 +66,21 @@ async fn a_trigger_on_a_partition_sees_every_transition(db: &Db) {
     .await;
     insert_accounts(db, 1).await;
     create_audit_table(db).await;
+    db.flow.register(Accounts).unwrap()
+}
+
+async fn a_trigger_on_a_partition_sees_every_transition(db: &Db) {
+    let accounts = partitioned_bank(db).await;
     audit(db, "UPDATE", "early_accounts", "cents").await;
-    assert_each_deposit_is_audited(db, &db.flow.register(Accounts).unwrap()).await;
+    assert_each_deposit_is_audited(db, &accounts).await;
+}
+
+async fn a_trigger_added_to_a_partition_later_sees_every_transition(db: &Db) {
+    let accounts = partitioned_bank(db).await;
+    let results = together(&accounts, vec![(1, Add(1)); 30]).await;
+    assert_eq!(results, [APPLIED; 30]);
+    audit(db, "UPDATE", "early_accounts", "cents").await;
+    assert_each_deposit_is_audited(db, &accounts).await;
 }
 
 async fn a_command_sees_what_a_trigger_did_to_its_row(db: &Db) {
