@@ -68,6 +68,7 @@ impl Store {
         self.dialect.traits().has_one_writer
     }
 
+    #[cfg(feature = "http")]
     pub fn has_free_permit(&self) -> bool {
         self.connections.has_free_permit()
     }

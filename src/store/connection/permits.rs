@@ -51,6 +51,7 @@ impl Connections {
         })
     }
 
+    #[cfg(feature = "http")]
     pub fn has_free_permit(&self) -> bool {
         self.permits.available_permits() > 0
     }
