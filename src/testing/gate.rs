@@ -99,8 +99,14 @@ impl Gate {
         }
         let mut is_same_point = false;
         self.0.send_modify(|state| {
-            let has_begun = std::mem::replace(&mut state.has_begun[process], point == Point::Begin);
-            is_same_point = has_begun && point == Point::Acquire;
+            let has_begun = &mut state.has_begun[process];
+            match point {
+                Point::Begin => *has_begun = true,
+                Point::Acquire => is_same_point = std::mem::take(has_begun),
+                // On SQLite a transaction that had to wait gets its connection with its first
+                // statement. It must have as many points as one that did not, or a try could skip one.
+                Point::Statement => {}
+            }
         });
         if is_same_point {
             return true;
