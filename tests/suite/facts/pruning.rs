@@ -176,14 +176,16 @@ async fn a_bill_that_finishes_during_a_prune_keeps_its_new_payment(db: &Db) {
         Desk::on(db.process().await, Bills),
         &tokio::sync::Notify::new(),
     );
+    let is_galera = db.is_galera().await;
     let await_waiters = async |count| {
-        if let Some(waiting) = waiting_for_a_table(db.backend) {
+        if let Some(waiting) = waiting_for_a_table(db.backend).filter(|_| !is_galera) {
             eventually(async || db.count(waiting).await >= count).await;
         }
     };
 
     // On a server, an ALTER TABLE that queues behind the payment stops the prune after it has read
-    // the history and before it locks the bill. SQLite has one writer, so there they just race.
+    // the history and before it locks the bill. SQLite has one writer, and Galera's ALTER TABLE
+    // aborts a transaction in its way, so there they just race.
     let payment = payer.flow.transaction(async |tx: &Tx| {
         tx.fire::<Bills>(1, part(7, 100)).await?.applied()?;
         tx.fire::<Bills>(1, Close).await?.applied()?;
