@@ -114,12 +114,65 @@ impl Table {
     }
 }
 
+/// A column that a table gains. An older version can go on inserting rows without it.
+pub(crate) struct AddedColumn {
+    table: &'static str,
+    name: &'static str,
+    ty: Type,
+    is_nullable: bool,
+}
+
+impl AddedColumn {
+    /// Existing rows get zero, or an empty text.
+    pub const fn with_default(table: &'static str, name: &'static str, ty: Type) -> Self {
+        Self {
+            table,
+            name,
+            ty,
+            is_nullable: false,
+        }
+    }
+
+    /// For text in a large table, which MySQL would copy in order to give the column a default.
+    pub const fn nullable(table: &'static str, name: &'static str, ty: Type) -> Self {
+        Self {
+            table,
+            name,
+            ty,
+            is_nullable: true,
+        }
+    }
+
+    pub async fn add(&self, manager: &SchemaManager<'_>) -> Result<(), DbErr> {
+        if !has_column(manager, self.table, self.name).await? {
+            let add = self.statement(manager.get_database_backend());
+            manager.get_connection().execute_unprepared(&add).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, manager: &SchemaManager<'_>) -> Result<(), DbErr> {
+        if has_column(manager, self.table, self.name).await? {
+            let drop = format!("ALTER TABLE {} DROP COLUMN {}", self.table, self.name);
+            manager.get_connection().execute_unprepared(&drop).await?;
+        }
+        Ok(())
+    }
+
+    fn statement(&self, backend: DbBackend) -> String {
+        let default = match (self.ty, backend) {
+            _ if self.is_nullable => "",
+            (Type::Int, _) => " NOT NULL DEFAULT 0",
+            (_, DbBackend::MySql) => " NOT NULL DEFAULT ('')",
+            _ => " NOT NULL DEFAULT ''",
+        };
+        let (table, name, ty) = (self.table, self.name, self.ty.sql(backend));
+        format!("ALTER TABLE {table} ADD COLUMN {name} {ty}{default}")
+    }
+}
+
 /// sea-orm's own check works only with its feature for the database, which this crate leaves off.
-pub(crate) async fn has_column(
-    manager: &SchemaManager<'_>,
-    table: &str,
-    column: &str,
-) -> Result<bool, DbErr> {
+async fn has_column(manager: &SchemaManager<'_>, table: &str, column: &str) -> Result<bool, DbErr> {
     let backend = manager.get_database_backend();
     let query = match backend {
         DbBackend::Postgres => format!(

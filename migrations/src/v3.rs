@@ -1,14 +1,14 @@
-//! Format 2: parked commands, unsettled facts, summaries, and the reason for a refusal.
+//! Format 2: parked commands, unsettled facts, summaries, refusals and operators' actions.
 //!
-//! It adds three tables and one column, and writes to neither the history nor the receipts. Every
-//! step is safe to repeat, because MySQL cannot roll back a migration that stopped half-way.
+//! It adds tables and columns, and rewrites no row of the history or the receipts. Every step is
+//! safe to repeat, because MySQL cannot roll back a migration that stopped half-way.
 
 use sea_orm_migration::async_trait::async_trait;
-use sea_orm_migration::sea_orm::{ConnectionTrait, DbBackend};
+use sea_orm_migration::sea_orm::ConnectionTrait;
 use sea_orm_migration::{DbErr, MigrationName, MigrationTrait, SchemaManager};
 
 use crate::tables::Type::{Document, Exact, Int, Name, Serial, Text};
-use crate::tables::{Index, Table, has_column};
+use crate::tables::{AddedColumn, Index, Table};
 
 pub(crate) struct SettleFacts;
 
@@ -43,18 +43,9 @@ impl MigrationTrait for SettleFacts {
             table.create(manager).await?;
         }
         db.execute_unprepared(LIST_OPEN_RECORDS).await?;
-        // Last, because it locks the table until the migration commits. The default lets a process
-        // that still runs 0.1 go on writing its records.
-        if !has_column(manager, "onceflow_untimely", "reason").await? {
-            let backend = manager.get_database_backend();
-            let default = if backend == DbBackend::MySql {
-                "('')"
-            } else {
-                "''"
-            };
-            let column = format!("reason {} NOT NULL DEFAULT {default}", Text.sql(backend));
-            let add = format!("ALTER TABLE onceflow_untimely ADD COLUMN {column}");
-            db.execute_unprepared(&add).await?;
+        // Last, because each locks its table until the migration commits.
+        for column in COLUMNS {
+            column.add(manager).await?;
         }
         Ok(())
     }
@@ -65,13 +56,22 @@ impl MigrationTrait for SettleFacts {
             db.execute_unprepared(&format!("DROP TABLE IF EXISTS {}", table.name))
                 .await?;
         }
-        if has_column(manager, "onceflow_untimely", "reason").await? {
-            db.execute_unprepared("ALTER TABLE onceflow_untimely DROP COLUMN reason")
-                .await?;
+        for column in COLUMNS {
+            column.remove(manager).await?;
         }
         Ok(())
     }
 }
+
+/// In the order in which commands use the tables, so that the two seldom deadlock.
+const COLUMNS: &[AddedColumn] = &[
+    AddedColumn::nullable("onceflow_receipts", "documents", Text),
+    AddedColumn::with_default("onceflow_untimely", "reason", Text),
+    AddedColumn::nullable("onceflow_history", "links", Text),
+    AddedColumn::with_default("onceflow_due", "first_try_micros", Int),
+    AddedColumn::with_default("onceflow_delivered", "failures", Int),
+    AddedColumn::nullable("onceflow_delivered", "error", Text),
+];
 
 const TABLES: &[Table] = &[
     Table {
@@ -126,5 +126,40 @@ const TABLES: &[Table] = &[
         ],
         primary_key: "workflow, document",
         indexes: &[],
+    },
+    Table {
+        name: "onceflow_refusals",
+        columns: &[
+            ("workflow", Name),
+            ("document", Document),
+            ("event", Name),
+            ("reason", Text),
+            ("state", Name),
+            ("data", Text),
+            ("metadata", Text),
+            ("at_micros", Int),
+        ],
+        primary_key: "workflow, document, event",
+        indexes: &[],
+    },
+    Table {
+        name: "onceflow_actions",
+        columns: &[
+            ("workflow", Name),
+            ("document", Document),
+            ("id", Name),
+            ("kind", Name),
+            ("detail", Text),
+            ("who", Text),
+            ("why", Text),
+            ("result", Text),
+            ("at_micros", Int),
+        ],
+        primary_key: "workflow, document, id",
+        indexes: &[Index {
+            name: "onceflow_actions_at",
+            columns: "at_micros",
+            only: None,
+        }],
     },
 ];
