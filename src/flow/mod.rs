@@ -2,6 +2,7 @@
 
 mod adopt;
 mod bulk;
+mod clock;
 mod dead_letters;
 mod documents;
 mod facts;

@@ -47,17 +47,6 @@ impl Flow {
             handler_timeout: Duration::from_secs(60),
         }
     }
-
-    /// For tests: makes every timer, deadline, back-off and claim in the database fall due `by` sooner.
-    #[cfg(feature = "testing")]
-    pub async fn fast_forward(&self, by: Duration) -> Result<()> {
-        let micros = crate::store::clock::micros(by);
-        self.transaction(async move |tx| {
-            crate::store::parked::bring_forward(tx.session(), micros).await?;
-            due::bring_forward(tx.session(), micros).await.map(drop)
-        })
-        .await
-    }
 }
 
 impl Workers {

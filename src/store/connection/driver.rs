@@ -88,6 +88,24 @@ impl Pool {
         self.capacity() - (self.capacity() + 4) / 8
     }
 
+    /// Tells the pool's database from any other. It holds no password.
+    pub fn database(&self) -> String {
+        match *self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(ref pool) => {
+                let to = pool.connect_options();
+                format!("{:?}", (to.get_host(), to.get_port(), to.get_database()))
+            }
+            #[cfg(feature = "mysql")]
+            Self::MySql(ref pool) => {
+                let to = pool.connect_options();
+                format!("{:?}", (to.get_host(), to.get_port(), to.get_database()))
+            }
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(ref pool) => format!("{:?}", pool.connect_options().get_filename()),
+        }
+    }
+
     pub fn acquire_timeout(&self) -> Duration {
         each!(Self, self, pool => pool.options().get_acquire_timeout())
     }

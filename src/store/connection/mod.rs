@@ -20,6 +20,7 @@ pub(crate) use connect::connect;
 pub use connect::connect_options;
 pub(crate) use session::{Bell, Session, lost_race};
 
+use super::clock::ClockOffset;
 use super::dialect::{self, Dialect, LockWait};
 use crate::{Error, Limits, Result};
 use driver::{Connection, Pooled};
@@ -37,6 +38,7 @@ pub(crate) struct Store {
     pub db: DatabaseConnection,
     /// Enough to write SQL with. A session's dialect also knows which server it is on.
     pub dialect: &'static dyn Dialect,
+    pub clock_offset: ClockOffset,
     /// Which of the servers that speak MySQL this is, once a connection has shown it.
     server: OnceCell<&'static dyn Dialect>,
     connections: Arc<Connections>,
@@ -48,10 +50,12 @@ pub(crate) struct Store {
 impl Store {
     pub fn new(db: DatabaseConnection, limits: &Limits) -> Result<Self> {
         let dialect = dialect::dialect(db.get_database_backend());
+        let connections = Arc::new(Connections::new(&db, dialect, limits.lock_wait)?);
         Ok(Self {
             dialect,
+            clock_offset: ClockOffset::of(connections.pool.database()),
             server: OnceCell::new(),
-            connections: Arc::new(Connections::new(&db, dialect, limits.lock_wait)?),
+            connections,
             db,
             lock_wait: limits.lock_wait,
             #[cfg(feature = "testing")]
@@ -93,7 +97,7 @@ impl Store {
         if let Some(catch_up) = dialect.traits().catch_up {
             connection.script(catch_up).await?;
         }
-        let mut session = Session::new(self.dialect, None, connection);
+        let mut session = Session::new(self, self.dialect, None, connection);
         session.spares = Some(self.connections.spares.clone());
         Ok(session)
     }
@@ -119,7 +123,7 @@ impl Store {
         if !has_begun {
             connection.script(&dialect.begin(wait)).await?;
         }
-        Ok(Session::new(dialect, Some(wait), connection))
+        Ok(Session::new(self, dialect, Some(wait), connection))
     }
 
     /// The first statement carries BEGIN, which saves a round trip. It also does any waiting for
@@ -155,13 +159,18 @@ impl Store {
             true => Connection::Pooled(open.await?),
             false => Connection::Awaited(Box::pin(open)),
         };
-        Ok(Session::new(self.dialect, Some(wait), connection))
+        Ok(Session::new(self, self.dialect, Some(wait), connection))
     }
 
     /// A session whose statements never run, for finding out whether some work sends any.
     pub fn detached(&self) -> Session {
         let never = Connection::Awaited(Box::pin(std::future::pending()));
-        Session::new(self.dialect, Some(LockWait::UpTo(Duration::ZERO)), never)
+        Session::new(
+            self,
+            self.dialect,
+            Some(LockWait::UpTo(Duration::ZERO)),
+            never,
+        )
     }
 
     async fn identify(&self, connection: &mut Connection) -> Result<&'static dyn Dialect> {
@@ -183,7 +192,12 @@ impl Store {
             ));
         }
         let mut connection = Connection::Caller(txn);
-        let session = Session::new(self.identify(&mut connection).await?, None, connection);
+        let session = Session::new(
+            self,
+            self.identify(&mut connection).await?,
+            None,
+            connection,
+        );
         if self.has_one_writer() {
             // Takes the write lock, or fails if the caller has read from a snapshot that is now old.
             session.script("DELETE FROM onceflow_due WHERE 0").await?;

@@ -32,6 +32,8 @@ pub(crate) struct Session {
     bells: Mutex<Vec<Bell>>,
     /// The store's time as a statement last gave it, and when that reply came.
     last_time: Mutex<Option<(i64, Instant)>>,
+    /// How far tests had moved the clock when this session began.
+    pub(in crate::store) clock_offset_micros: i64,
     #[cfg(feature = "testing")]
     pub(super) probe: Option<super::probe::Probe>,
 }
@@ -66,6 +68,7 @@ impl Drop for Session {
 
 impl Session {
     pub(super) fn new(
+        store: &Store,
         dialect: &'static dyn Dialect,
         wait: Option<LockWait>,
         connection: Connection,
@@ -79,6 +82,7 @@ impl Session {
             broken: Mutex::default(),
             bells: Mutex::default(),
             last_time: Mutex::default(),
+            clock_offset_micros: store.clock_offset.micros(),
             #[cfg(feature = "testing")]
             probe: None,
         }
@@ -292,12 +296,29 @@ impl Session {
             return Ok(micros + clock::micros(age) / tick * tick);
         }
         let now: Vec<i64> = self
-            .read(sql!(format!("SELECT {}", self.dialect.now())), Row::get)
+            .read(sql!(format!("SELECT {}", self.now_sql())), Row::get)
             .await?;
         self.note_time(now.first().copied());
         now.first()
             .copied()
             .ok_or_else(|| Error::Encoding("the store gave no time".into()))
+    }
+
+    /// An SQL expression for the store's clock as the statement began.
+    pub(in crate::store) fn now_sql(&self) -> String {
+        self.with_clock_offset(self.dialect.now())
+    }
+
+    /// As `now_sql`, for the moment at which a SELECT has locked a row.
+    pub(in crate::store) fn now_at_row_sql(&self) -> String {
+        self.with_clock_offset(self.dialect.now_at_row())
+    }
+
+    fn with_clock_offset(&self, now: &str) -> String {
+        match self.clock_offset_micros {
+            0 => now.to_owned(),
+            offset => format!("({now} + {offset})"),
+        }
     }
 
     /// Keeps a time that a statement has just returned, which saves `now` a round trip.

@@ -233,7 +233,7 @@ impl Table {
         let list = format!(
             "{}, {} AS onceflow_now",
             self.model_list,
-            dialect.now_at_row()
+            session.now_at_row_sql()
         );
         condition.push(dialect.lock(lock));
         let mut select = dialect.select(

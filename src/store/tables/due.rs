@@ -178,7 +178,7 @@ pub(super) fn change_timers(
 
 /// Makes rows due now, unless a worker has them.
 pub(crate) async fn wake(session: &Session, queue: &str, documents: &[&str]) -> Result<u64> {
-    let (dialect, now) = (session.dialect, session.dialect.now());
+    let (dialect, now) = (session.dialect, session.now_sql());
     let update = format!(
         "UPDATE {} SET due_micros = {now} WHERE queue = ? AND claim = 0 \
          AND due_micros > {now} AND ",
@@ -376,14 +376,6 @@ pub(crate) async fn count_payloads(session: &Session, queue: &str) -> Result<Vec
     session
         .read(select, |row| Ok((row.text()?, row.get()?)))
         .await
-}
-
-/// Brings everything but dead letters nearer by `micros`.
-#[cfg(feature = "testing")]
-pub(crate) async fn bring_forward(session: &Session, micros: i64) -> Result<u64> {
-    let earlier = "CASE WHEN due_micros > ? THEN due_micros - ? ELSE 0 END";
-    let update = format!("UPDATE {TABLE} SET due_micros = {earlier} WHERE due_micros < {NEVER}");
-    session.execute(sql!(update, micros, micros)).await
 }
 
 /// Ends the back-off of effects that have failed, and says whether there were any.

@@ -82,7 +82,7 @@ fn on(session: &Session, statement: Sql, id: &LeaseId, condition: Sql) -> Sql {
 }
 
 fn live(session: &Session) -> Sql {
-    sql!(format!(" AND expires_micros > {}", session.dialect.now()))
+    sql!(format!(" AND expires_micros > {}", session.now_sql()))
 }
 
 fn held_by(session: &Session, owner: &str) -> Sql {
@@ -97,7 +97,7 @@ fn select(session: &Session, column: &str) -> Sql {
 }
 
 fn insert(session: &Session, id: &LeaseId, owner: &str, term: Duration) -> Sql {
-    let (dialect, now) = (session.dialect, session.dialect.now());
+    let (dialect, now) = (session.dialect, session.now_sql());
     sql!(
         format!(
             "INSERT INTO {TABLE} ({}) VALUES (?, ?, ?, ?, {now} + ?)",
@@ -113,7 +113,7 @@ fn insert(session: &Session, id: &LeaseId, owner: &str, term: Duration) -> Sql {
 
 fn update(session: &Session, owner: &str, term: Duration) -> Sql {
     let table = session.dialect.through(TABLE, "PRIMARY");
-    let now = session.dialect.now();
+    let now = session.now_sql();
     let text = format!("UPDATE {table} SET owner = ?, expires_micros = {now} + ?");
     sql!(text, owner, clock::micros(term))
 }
@@ -136,7 +136,7 @@ pub(crate) async fn take(
     if let Some(holder) = holder(session, id).await? {
         return Ok(Grant::refused_by(&holder));
     }
-    let expired = sql!(format!(" AND expires_micros <= {}", session.dialect.now()));
+    let expired = sql!(format!(" AND expires_micros <= {}", session.now_sql()));
     let take_over = on(session, update(session, owner, term), id, expired);
     Ok(match session.execute(take_over).await? {
         0 => Grant::Held,
@@ -198,8 +198,11 @@ pub(crate) async fn pass_fence(
     // Both give the time of this call. With one writer the store's clock is this host's, but it is
     // read only after the wait to write.
     let (now, offset) = match traits.has_one_writer {
-        true => ("0", clock::micros(UNIX_EPOCH.elapsed().unwrap_or_default())),
-        false => (session.dialect.now(), 0),
+        true => (
+            session.clock_offset_micros.to_string(),
+            clock::micros(UNIX_EPOCH.elapsed().unwrap_or_default()),
+        ),
+        false => (session.now_sql(), 0),
     };
     let is_overtaken = format!("{last} <> new(owner) AND {TABLE}.expires_micros > {now} + ?");
     let assignments = format!(

@@ -212,16 +212,5 @@ pub(crate) async fn list(
     entries.await
 }
 
-/// Brings every deadline nearer by `micros`.
-#[cfg(feature = "testing")]
-pub(crate) async fn bring_forward(session: &Session, micros: i64) -> Result<u64> {
-    let earlier = "CASE WHEN deadline_micros > ? THEN deadline_micros - ? ELSE 0 END";
-    let update =
-        format!("UPDATE {TABLE} SET deadline_micros = {earlier} WHERE deadline_micros < ?");
-    session
-        .execute(sql!(update, micros, micros, NO_DEADLINE))
-        .await
-}
-
 /// This and any later deadline is never reached.
 pub(crate) const NO_DEADLINE: i64 = i64::MAX / 4;

@@ -107,10 +107,7 @@ pub(crate) async fn find_with_time(
     let mut select = select(session.dialect, &COLUMNS.join(", "), keys, "");
     // No key is empty, so this row cannot be taken for a receipt.
     let (empty, no_bytes) = (|| session.dialect.exact(""), Vec::<u8>::new);
-    let time = format!(
-        " UNION ALL SELECT ?, ?, ?, '', ?, {}",
-        session.dialect.now()
-    );
+    let time = format!(" UNION ALL SELECT ?, ?, ?, '', ?, {}", session.now_sql());
     select.append(sql!(time, empty(), empty(), no_bytes(), no_bytes()));
     let mut receipts: HashMap<_, _> = session.read(select, read).await?;
     let time = receipts.remove(&Key::from(("", "")));
@@ -172,7 +169,7 @@ pub(crate) async fn claim(
         format!(
             "INSERT INTO {TABLE} ({}) SELECT ?, ?, ?, '', '', {}",
             COLUMNS.join(", "),
-            dialect.now()
+            session.now_sql()
         ),
         dialect.exact(&key.source),
         dialect.exact(&key.seq),
@@ -254,7 +251,7 @@ pub(crate) async fn record(
     (result, body): (&str, &[u8]),
 ) -> Result<bool> {
     let (dialect, columns) = (session.dialect, COLUMNS.join(", "));
-    let now = dialect.now();
+    let now = session.now_sql();
     let insert = sql!(
         format!("INSERT INTO {TABLE} ({columns}) VALUES (?, ?, ?, ?, ?, {now})"),
         dialect.exact(&key.source),

@@ -152,7 +152,7 @@ pub(crate) async fn resolve(
     let update = format!(
         "UPDATE {TABLE} SET resolved_micros = {}, resolution = ? \
          WHERE workflow = ? AND document = ? AND id = ? AND resolved_micros = 0",
-        session.dialect.now()
+        session.now_sql()
     );
     let update = sql!(update, resolution, entry.workflow, &*entry.document, id);
     Ok(session.execute(update).await? == 1)

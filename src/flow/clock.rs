@@ -1,0 +1,32 @@
+//! The one clock that rules, timers, leases, history and retention go by.
+
+use super::Flow;
+use crate::store::clock;
+use crate::{Result, Time, Tx};
+
+impl Flow {
+    /// The time on the store's clock. Use it instead of this host's clock to work out a moment
+    /// for a timer, so that the two agree, in tests as well.
+    pub async fn now(&self) -> Result<Time> {
+        Ok(clock::time(self.context.reader().await?.now().await?))
+    }
+
+    /// For tests: moves the store's clock forward, for every `Flow` of this process that is on the
+    /// same database. Rules, timers, back-offs, leases, history and retention all see the new time.
+    ///
+    /// It runs no work by itself. Follow it with [`Workers::drain`](crate::Workers::drain).
+    #[cfg(feature = "testing")]
+    pub async fn fast_forward(&self, by: std::time::Duration) -> Result<()> {
+        crate::tx::refuse_inside_tx(&self.context)?;
+        self.context.store.clock_offset.advance(by);
+        Ok(())
+    }
+}
+
+impl Tx {
+    /// As [`Flow::now`].
+    pub async fn now(&self) -> Result<Time> {
+        let _turn = self.turn().await?;
+        Ok(clock::time(self.session().now().await?))
+    }
+}
