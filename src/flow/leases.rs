@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Flow;
-use crate::guard::{Leases, Tokens};
-use crate::{Error, Once, Result, Tx};
+use crate::guard::{Leases, Submission, Tokens};
+use crate::{Error, Once, Result, Tx, json};
 
 impl Flow {
     /// The store for tokens, seen-sets and locks in this flow's database.
@@ -46,5 +46,42 @@ impl Flow {
         tokens
             .once(&self.context, (scope, token), request, work)
             .await
+    }
+
+    /// Says what became of a form's token, and changes nothing.
+    ///
+    /// Put the token in the form's URL, and ask this before showing the form. Then each tab keeps its
+    /// own token through Back and Reload, and a form that was sent can say so. `T` is what the work
+    /// of [`submit`](Self::submit) returned.
+    ///
+    /// ```
+    /// # use onceflow::{Flow, Result, guard::{Submission, Tokens}};
+    /// # async fn show(flow: &Flow, tokens: &Tokens, token: &str) -> Result<String> {
+    /// Ok(match flow.submission::<i64>(tokens, "checkout:ada", token).await? {
+    ///     Submission::Open => "show the form".into(),
+    ///     Submission::Done(order) => format!("You already placed order {order}."),
+    ///     Submission::Expired => "redirect to a form with a new token".into(),
+    /// })
+    /// # }
+    /// ```
+    pub async fn submission<T: DeserializeOwned>(
+        &self,
+        tokens: &Tokens,
+        scope: &str,
+        token: &str,
+    ) -> Result<Submission<T>> {
+        // The receipt is read last, so a submit that commits in between is not taken for an expiry.
+        let (is_live, key) = match tokens.look_up(scope, token).await {
+            Err(Error::TokenRejected) => return Ok(Submission::Expired),
+            found => found?,
+        };
+        Ok(match self.receipt(key).await? {
+            Some(receipt) => Submission::Done(json::from_str(
+                "the result stored for this token",
+                &receipt.result.to_string(),
+            )?),
+            None if is_live => Submission::Open,
+            None => Submission::Expired,
+        })
     }
 }

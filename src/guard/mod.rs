@@ -14,4 +14,4 @@ pub(crate) use held::{DEFAULT_TERM, Held, Taking};
 pub use locks::{Lock, Locks};
 pub use seen::{Seen, SeenSet};
 pub use stores::Leases;
-pub use tokens::Tokens;
+pub use tokens::{Submission, Tokens};

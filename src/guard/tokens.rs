@@ -39,6 +39,18 @@ pub struct Tokens {
     cap: u32,
 }
 
+/// Where a form stands: the answer of [`Flow::submission`](crate::Flow::submission).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Submission<T> {
+    /// It can be submitted.
+    Open,
+    /// It has been submitted, with this result.
+    Done(T),
+    /// Its token is not good for this scope, or no longer, and no result is stored for it.
+    Expired,
+}
+
 impl Tokens {
     /// Tokens that are kept in `leases`.
     pub fn new(leases: &Leases) -> Self {
@@ -144,7 +156,7 @@ impl Tokens {
         work: impl AsyncFnOnce(&Tx) -> Result<T, E> + Clone,
     ) -> Result<Once<T>, E> {
         let id = token_id(scope, token)?;
-        let key = Key::from((format_args!("token:{}", id.scope), &id.name));
+        let key = receipt_key(&id);
         let is_sql = self.leases.0.context().is_some();
         let (tokens, token) = (self.clone(), id.clone());
         let guarded = async move |tx: &Tx| {
@@ -163,6 +175,17 @@ impl Tokens {
         }
         Ok(once)
     }
+
+    /// Whether the token is live, and the key of the receipt that a submit would have left.
+    pub(crate) async fn look_up(&self, scope: &str, token: &str) -> Result<(bool, Key)> {
+        let id = token_id(scope, token)?;
+        let is_live = self.leases.0.holder(&id).await?.is_some();
+        Ok((is_live, receipt_key(&id)))
+    }
+}
+
+fn receipt_key(token: &LeaseId) -> Key {
+    Key::from((format_args!("token:{}", token.scope), &token.name))
 }
 
 fn token_id(scope: &str, token: &str) -> Result<LeaseId> {

@@ -12,6 +12,7 @@ mod problem;
 mod reply;
 mod request_id;
 mod service;
+mod signature;
 mod transact;
 mod webhook;
 
@@ -21,4 +22,5 @@ pub use problem::Problem;
 pub use reply::Final;
 pub use request_id::{RequestIdLayer, RequestIds};
 pub use service::Inner;
+pub use signature::WebhookSecret;
 pub use webhook::Webhook;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onceflow::guard::Tokens;
+use onceflow::guard::{Submission, Tokens};
 use onceflow::{Error, Retention, Tx};
 use sea_orm::TransactionTrait;
 
@@ -22,6 +22,7 @@ on_each_store!(
     a_rejected_token_stops_the_callers_transaction,
     a_resubmit_lands_on_the_first_result,
     a_failed_submit_leaves_its_token,
+    a_form_can_be_asked_where_it_stands,
 );
 
 async fn two_hundred_uses_of_a_token_have_one_winner(_: &Db, store: &Store) {
@@ -199,4 +200,22 @@ async fn a_failed_submit_leaves_its_token(db: &Db, store: &Store) {
         Error::Other(_)
     );
     assert_eq!(submit(Ok(7)).await.unwrap().value, 7);
+}
+
+async fn a_form_can_be_asked_where_it_stands(db: &Db, store: &Store) {
+    let tokens = Tokens::new(&store.leases).cap(1);
+    let dropped = tokens.issue("ada").await.unwrap();
+    let token = tokens.issue("ada").await.unwrap();
+    let ask = async |scope: &str, token: &str| {
+        let submission = db.flow.submission::<i32>(&tokens, scope, token);
+        submission.await.unwrap()
+    };
+    assert_eq!(ask("ada", &token).await, Submission::Open);
+    let work = async |_: &Tx| Ok::<_, Error>(7);
+    let submit = db.flow.submit(&tokens, "ada", &token, "tea", work);
+    assert!(!submit.await.unwrap().is_replay);
+    assert_eq!(ask("ada", &token).await, Submission::Done(7));
+    for (scope, token) in [("bob", &*token), ("ada", &dropped), ("ada", "nonsense")] {
+        assert_eq!(ask(scope, token).await, Submission::Expired);
+    }
 }
