@@ -32,11 +32,21 @@ pub fn token(text: &str) -> Result<String> {
 pub fn url(text: &str) -> Result<String> {
     let url = Url::parse(text).ok().filter(Url::has_host);
     let url = url.ok_or_else(|| anyhow::anyhow!("must be a URL, such as http://127.0.0.1:4000"))?;
-    ensure!(
-        url.scheme() == "http",
-        "must start with http://, as this build has no TLS (reqwest's `rustls` feature adds it)"
-    );
+    let is_web = ["http", "https"].contains(&url.scheme());
+    ensure!(is_web, "must start with http:// or https://");
     Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+/// As `url`, for traffic that nobody on the way may read or change.
+pub fn private_url(text: &str) -> Result<String> {
+    let text = url(text)?;
+    let url = Url::parse(&text)?;
+    let is_local = matches!(url.host_str(), Some("127.0.0.1" | "[::1]" | "localhost"));
+    ensure!(
+        url.scheme() == "https" || is_local,
+        "must start with https://, unless it is on this machine"
+    );
+    Ok(text)
 }
 
 /// A client that goes only where its URL says, and gives up after a while.

@@ -5,12 +5,13 @@
 use std::sync::Arc;
 
 use onceflow::{Delivery, Failure, Workers};
+use sea_orm::{ColumnTrait, DbErr, JoinType, QueryFilter, QuerySelect, RelationTrait};
 use uuid::Uuid;
 
 use crate::Shop;
 use crate::domain::message;
-use crate::domain::order::{OrderEffect, Orders};
-use crate::domain::payment::{PaymentEffect, PaymentEvent, Payments};
+use crate::domain::order::{self, OrderEffect, OrderState, Orders};
+use crate::domain::payment::{self, PaymentEffect, PaymentEvent, Payments};
 use crate::domain::refund::{RefundEffect, RefundEvent, Refunds};
 use crate::provider::{Provider, Transfer};
 
@@ -47,12 +48,21 @@ impl Handlers {
                 self.report(payment_id, PaymentEvent::refund_the_rest(id))
                     .await
             }
+            OrderEffect::StopAttempts => {
+                Ok(self.shop.poll(id, payment::open_for(document)).await?)
+            }
         }
     }
 
     async fn payment(self, delivery: Delivery<Payments>) -> Done {
         let (id, payment_id) = (delivery.id, delivery.document);
         let event = match delivery.effect {
+            PaymentEffect::GiveBack => Some(PaymentEvent::refund_the_rest(id)),
+            // An earlier try may have reached the provider, so only it can say that nothing is charged.
+            _ if !self.is_wanted(payment_id).await? => {
+                let news = self.provider.stop(payment_id).await?;
+                news.map(PaymentEvent::from)
+            }
             PaymentEffect::Charge {
                 cents: amount_cents,
             } => {
@@ -71,7 +81,6 @@ impl Handlers {
                     None
                 }
             },
-            PaymentEffect::GiveBack => Some(PaymentEvent::refund_the_rest(id)),
         };
         match event {
             Some(event) => self.report(payment_id, event).await,
@@ -88,12 +97,19 @@ impl Handlers {
             payment_id,
             amount_cents,
         };
-        let event = match self.provider.refund(delivery.id, refund).await? {
-            true => RefundEvent::Succeed,
-            false => RefundEvent::Fail,
-        };
+        let made = self.provider.refund(delivery.id, delivery.document, refund);
+        let event = RefundEvent::ending(made.await?);
         let outcome = self.shop.refunds.fire(delivery.document, event).await?;
         settled(outcome.kind())
+    }
+
+    /// Whether the attempt is open, and its order still waits for money.
+    async fn is_wanted(&self, payment_id: Uuid) -> Result<bool, DbErr> {
+        let wanted = payment::open()
+            .join(JoinType::InnerJoin, payment::Relation::Order.def())
+            .filter(payment::Column::Id.eq(payment_id))
+            .filter(order::Column::State.eq(OrderState::Created));
+        Ok(wanted.one(self.shop.flow.db()).await?.is_some())
     }
 
     async fn report(&self, payment_id: Uuid, event: PaymentEvent) -> Done {

@@ -1,5 +1,6 @@
 //! The shop's tables, migrated together with onceflow's.
 
+use sea_orm::{DbBackend, Statement};
 use sea_orm_migration::{prelude::*, schema::*};
 
 pub struct Migrator;
@@ -8,6 +9,7 @@ impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
         let mut migrations = onceflow::migrations::migrations();
         migrations.push(Box::new(CreateShop));
+        migrations.push(Box::new(AddStaffAndProviders));
         migrations
     }
 }
@@ -67,23 +69,88 @@ impl MigrationTrait for CreateShop {
             ("refunds", refunds, Some("payment_id")),
             ("messages", messages, Some("order_id")),
         ] {
-            let mut table = Table::create();
-            table.table(name).if_not_exists();
-            if manager.get_database_backend() == sea_orm::DbBackend::MySql {
-                // The default collation would take `café` and `cafe` for one product.
-                table.collate("utf8mb4_bin");
-            }
-            for column in columns {
-                table.col(column);
-            }
-            manager.create_table(table).await?;
+            create_table(manager, name, columns).await?;
             if let Some(column) = indexed {
-                let mut index = Index::create();
-                index.name(format!("{name}_{column}"));
-                index.table(name).col(column);
-                manager.create_index(index).await?;
+                create_index(manager, name, &[column]).await?;
             }
         }
         Ok(())
     }
+}
+
+struct AddStaffAndProviders;
+
+impl MigrationName for AddStaffAndProviders {
+    fn name(&self) -> &str {
+        "shop_0002_staff_and_providers"
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for AddStaffAndProviders {
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        let sessions = vec![
+            string_len("id", 64).primary_key().take(),
+            string_len("name", 255),
+            big_integer("expires_seconds"),
+        ];
+        let intents = vec![
+            uuid("id").primary_key().take(),
+            string_len("intent_id", 255),
+        ];
+        let journal = vec![
+            string_len("idempotency_key", 255).primary_key().take(),
+            boolean("is_refund"),
+            uuid("payment_id"),
+            big_integer("amount_cents"),
+        ];
+        create_table(manager, "staff_sessions", sessions).await?;
+        create_table(manager, "stripe_intents", intents).await?;
+        create_table(manager, "sandbox_journal", journal).await?;
+        create_index(manager, "orders", &["state", "id"]).await?;
+        create_index(manager, "refunds", &["state"]).await
+    }
+}
+
+// MySQL cannot roll a migration back, so both of these skip what an interrupted one has made.
+
+async fn create_table(
+    manager: &SchemaManager<'_>,
+    name: &'static str,
+    columns: Vec<ColumnDef>,
+) -> Result<(), DbErr> {
+    let mut table = Table::create();
+    table.table(name).if_not_exists();
+    if manager.get_database_backend() == DbBackend::MySql {
+        // The default collation would take `café` and `cafe` for one product.
+        table.collate("utf8mb4_bin");
+    }
+    for column in columns {
+        table.col(column);
+    }
+    manager.create_table(table).await
+}
+
+async fn create_index(
+    manager: &SchemaManager<'_>,
+    table: &'static str,
+    columns: &[&'static str],
+) -> Result<(), DbErr> {
+    let name = format!("{table}_{}", columns.join("_"));
+    let mut index = Index::create();
+    if manager.get_database_backend() == DbBackend::MySql {
+        let sql = format!("SHOW INDEX FROM {table} WHERE Key_name = '{name}'");
+        let found = Statement::from_string(DbBackend::MySql, sql);
+        let found = manager.get_connection().query_one_raw(found).await?;
+        if found.is_some() {
+            return Ok(());
+        }
+    } else {
+        index.if_not_exists();
+    }
+    index.name(name).table(table);
+    for &column in columns {
+        index.col(column);
+    }
+    manager.create_index(index).await
 }

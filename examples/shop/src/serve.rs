@@ -1,17 +1,21 @@
 //! `shop serve`: puts the parts together, and stops them in order.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::serve::ListenerExt;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use onceflow::guard::{Leases, Tokens};
 use onceflow::{Flow, Tx};
+use sea_orm::EntityTrait;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::{customer, product};
+use crate::domain::staff::Door;
+use crate::domain::{customer, payment, product};
+use crate::provider::stripe::{self, Stripe};
 use crate::provider::{Remote, Secret};
 use crate::{Shop, Timeouts, args, effects, sandbox, web};
 
@@ -47,10 +51,15 @@ pub struct Args {
     webhook_secret: Option<String>,
     #[command(flatten)]
     timeouts: Timeouts,
+    #[command(flatten)]
+    stripe: stripe::Args,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let secret = webhook_secret(args.webhook_secret)?;
+    let stripe_account = args.stripe.account()?;
+    // With Stripe there is no other provider, so nobody needs to be told a secret for one.
+    let unknown_secret = stripe_account.is_some().then(Secret::generate);
+    let secret = webhook_secret(args.webhook_secret.or(unknown_secret))?;
     let staff_token =
         (args.staff_token).unwrap_or_else(|| shown("staff token", customer::new_token()));
     let (listener, metrics) = (bind(&args.listen).await?, metrics()?);
@@ -65,17 +74,25 @@ pub async fn run(args: Args) -> Result<()> {
             .context("cannot open --redis")?,
         None => shop.flow.leases(),
     };
-    let provider = match args.provider {
-        Some(url) => url,
-        None => start_sandbox(&shop, address, secret.clone()).await?,
+    let stripe = stripe_account.map(|account| Stripe {
+        account,
+        flow: shop.flow.clone(),
+    });
+    let workers = match (&stripe, args.provider) {
+        (Some(stripe), _) => effects::workers(&shop, stripe.clone()),
+        (None, Some(url)) => effects::workers(&shop, Remote::new(url)?),
+        (None, None) => {
+            let url = start_sandbox(&shop, address, secret.clone()).await?;
+            effects::workers(&shop, Remote::new(url)?)
+        }
     };
-    let workers = effects::workers(&shop, Remote::new(provider)?);
     let router = web::router(web::App {
         shop: shop.clone(),
         customers: Default::default(),
         tokens: Tokens::new(&leases),
-        staff_token_hash: customer::hash(&staff_token).into(),
-        secret,
+        staff: Arc::new(Door::new(&shop.flow, &staff_token)),
+        webhook_secret: secret.verifier,
+        stripe,
         metrics,
     });
 
@@ -99,6 +116,12 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// With no real provider, this is a demonstration, so it gets something to sell as well.
 async fn start_sandbox(shop: &Shop, mut address: SocketAddr, secret: Secret) -> Result<String> {
+    let intent = stripe::intent::Entity::find().one(shop.flow.db()).await?;
+    ensure!(
+        intent.is_none(),
+        "this database has payments through Stripe, so give --stripe-secret-key; \
+         the sandbox would pay its orders with no money"
+    );
     let stock_shelves = async |tx: &Tx| {
         for (sku, price_cents) in [("Teapot", 4_200), ("Mug", 1_250), ("Kettle", 6_900)] {
             if product::find(tx, sku).await?.is_none() {
@@ -117,11 +140,9 @@ async fn start_sandbox(shop: &Shop, mut address: SocketAddr, secret: Secret) -> 
             SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
         });
     }
-    let router = sandbox::router(
-        Default::default(),
-        vec![format!("http://{address}")],
-        secret,
-    )?;
+    let router = sandbox::built_in(&shop.flow, format!("http://{address}"), secret).await?;
+    // The webhooks that the last run had yet to send are lost.
+    shop.poll(uuid::Uuid::now_v7(), payment::open()).await?;
     let listener = bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, router).into_future());
@@ -142,7 +163,8 @@ fn metrics() -> Result<PrometheusHandle> {
 }
 
 pub(crate) fn webhook_secret(given: Option<String>) -> Result<Secret> {
-    Secret::new(&given.unwrap_or_else(|| shown("webhook secret", Secret::generate())))
+    let secret = given.unwrap_or_else(|| shown("webhook secret", Secret::generate()));
+    Secret::new(&secret).context("cannot use --webhook-secret")
 }
 
 fn shown(name: &str, value: String) -> String {

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use onceflow::{Documents, Flow, Result};
 use sea_orm::{ColumnTrait, EntityTrait, ExprTrait, QueryFilter, QuerySelect, RelationTrait};
-use sea_orm::{JoinType, QueryTrait, Select};
+use sea_orm::{JoinType, QueryTrait, Select, sea_query::Expr};
+use uuid::Uuid;
 
 use crate::domain::order::{self, OrderState, Orders};
-use crate::domain::payment::{self, Payments};
+use crate::domain::payment::{self, PaymentEvent, Payments};
 use crate::domain::refund::{self, RefundState, Refunds};
 use crate::schema::Migrator;
 
@@ -60,19 +61,45 @@ impl Shop {
     /// Payments that the shop may not keep, and whose refund the provider declined. Asking again at
     /// once would only be declined again, so they wait for the staff.
     pub fn owed() -> Select<payment::Entity> {
-        let declined = refund::Entity::find()
-            .select_only()
-            .column(refund::Column::PaymentId)
-            .filter(refund::Column::State.eq(RefundState::Failed));
-        let paid_by = order::Column::PaymentId;
-        let is_not_kept = order::Column::State
-            .eq(OrderState::Cancelled)
-            .or(paid_by.is_null())
-            .or(paid_by.into_expr().ne(payment::Column::Id.into_expr()));
-        payment::Entity::find()
-            .join(JoinType::InnerJoin, payment::Relation::Order.def())
-            .filter(payment::Column::RefundableCents.gt(0))
-            .filter(payment::Column::Id.in_subquery(declined.into_query()))
-            .filter(is_not_kept)
+        refundable_payments().filter(is_owed())
     }
+
+    /// What is [owed](Self::owed), and the payments with a refund that the staff asked for in vain.
+    pub fn waiting_for_a_refund() -> Select<payment::Entity> {
+        refundable_payments().filter(is_owed().or(has_refund_in(&[RefundState::Failed])))
+    }
+
+    /// Has these payments ask the provider now, and not when their timers are due. Each asks once
+    /// for one `request`.
+    pub async fn poll(&self, request: Uuid, payments: Select<payment::Entity>) -> Result<()> {
+        for payment in payments.all(self.flow.db()).await? {
+            let poll = self.payments.fire(payment.id, PaymentEvent::Poll);
+            // One that has ended meanwhile has nothing left to ask.
+            let _ = poll.key(format!("poll:{request}"), payment.id).await?;
+        }
+        Ok(())
+    }
+}
+
+fn refundable_payments() -> Select<payment::Entity> {
+    payment::Entity::find()
+        .join(JoinType::InnerJoin, payment::Relation::Order.def())
+        .filter(payment::Column::RefundableCents.gt(0))
+}
+
+fn is_owed() -> Expr {
+    let paid_by = order::Column::PaymentId;
+    let is_not_kept = order::Column::State
+        .eq(OrderState::Cancelled)
+        .or(paid_by.is_null())
+        .or(paid_by.into_expr().ne(payment::Column::Id.into_expr()));
+    is_not_kept.and(has_refund_in(&[RefundState::Failed, RefundState::Closed]))
+}
+
+fn has_refund_in(states: &[RefundState]) -> Expr {
+    let refunds = refund::Entity::find()
+        .select_only()
+        .column(refund::Column::PaymentId)
+        .filter(refund::Column::State.is_in(states.iter().copied()));
+    payment::Column::Id.in_subquery(refunds.into_query())
 }

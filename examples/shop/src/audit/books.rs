@@ -41,13 +41,6 @@ fn captured(payment: &payment::Model) -> i128 {
     }
 }
 
-fn is_open(payment: &payment::Model) -> bool {
-    matches!(
-        payment.state,
-        PaymentState::Pending | PaymentState::Authorized
-    )
-}
-
 async fn rows<W: Workflow>(
     txn: &DatabaseTransaction,
     documents: &Documents<W>,
@@ -89,7 +82,7 @@ impl Books {
             match refund.state {
                 RefundState::Requested => sums.requested += cents,
                 RefundState::Succeeded => sums.succeeded += cents,
-                RefundState::Failed => {}
+                RefundState::Failed | RefundState::Closed => {}
             }
         }
         Ok(Self {
@@ -167,7 +160,7 @@ impl Books {
                 succeeded,
             } = self.refunded(payment.id);
             let (captured, left) = (captured(payment), captured(payment) - requested - succeeded);
-            report.unsettled += usize::from(is_open(payment));
+            report.unsettled += usize::from(payment.is_open());
             report.captured_cents += captured;
             report.refunded_cents += succeeded;
 
@@ -240,7 +233,7 @@ impl Books {
                 },
             ) = (captured(payment), self.refunded(payment.id));
             // The provider is ahead of the shop for whatever is under way.
-            let is_on_its_way = is_open(payment) && account.captured_cents == payment.amount_cents;
+            let is_on_its_way = payment.is_open() && account.captured_cents == payment.amount_cents;
             if (taken != captured && !is_on_its_way)
                 || !(succeeded..=succeeded + requested).contains(&returned)
             {

@@ -6,6 +6,7 @@ pub mod order;
 pub mod payment;
 pub mod product;
 pub mod refund;
+pub mod staff;
 
 use serde::{Deserialize, Serialize};
 

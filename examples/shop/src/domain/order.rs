@@ -45,6 +45,7 @@ pub enum OrderEvent {
 pub enum OrderEffect {
     Tell { text: String },
     GiveBack { payment_id: Uuid },
+    StopAttempts,
 }
 
 #[derive(Clone, Debug, PartialEq, DeriveEntityModel)]
@@ -81,14 +82,14 @@ pub async fn place(tx: &Tx, customer_id: Uuid, sku: &str, quantity: i64) -> supe
     tx.create::<Orders>(order).await.map_err(super::abort)
 }
 
-/// A cancelled order gives back its stock and its money.
+/// A cancelled order gives back its stock and its money, or sees to it that no money comes.
 fn give_back(order: &Model, step: Step<Orders>) -> Step<Orders> {
     let step = step.give::<product::Entity>(&order.product_id, STOCK, order.quantity);
     match order.payment_id {
         // A rule may run more than once, so the refund takes the payment's id and not a random one.
         // The link is optional because the staff may have refunded everything already.
         Some(id) => step.fire_optional::<Payments>(id, PaymentEvent::refund_the_rest(id)),
-        None => step,
+        None => step.emit(OrderEffect::StopAttempts),
     }
 }
 

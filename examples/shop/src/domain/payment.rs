@@ -37,6 +37,11 @@ pub enum PaymentState {
     Refunded,
 }
 
+impl PaymentState {
+    /// The provider has yet to say whether it has the money.
+    pub const OPEN: [Self; 2] = [Self::Pending, Self::Authorized];
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PaymentEvent {
     Authorize,
@@ -85,6 +90,12 @@ pub enum Relation {
     Order,
 }
 
+impl Related<order::Entity> for Entity {
+    fn to() -> RelationDef {
+        Relation::Order.def()
+    }
+}
+
 impl Related<Entity> for order::Entity {
     fn to() -> RelationDef {
         Relation::Order.def().rev()
@@ -92,6 +103,30 @@ impl Related<Entity> for order::Entity {
 }
 
 impl ActiveModelBehavior for ActiveModel {}
+
+impl Model {
+    pub fn is_open(&self) -> bool {
+        PaymentState::OPEN.contains(&self.state)
+    }
+
+    pub fn is_captured(&self) -> bool {
+        !self.is_open() && self.state != PaymentState::Failed
+    }
+
+    /// Whether the shop may keep its money, which it may only for the live order that it paid.
+    pub fn pays_for(&self, order: &order::Model) -> bool {
+        order.payment_id == Some(self.id) && order.state != OrderState::Cancelled
+    }
+}
+
+/// The attempts that the provider has yet to answer.
+pub fn open() -> Select<Entity> {
+    Entity::find().filter(Column::State.is_in(PaymentState::OPEN))
+}
+
+pub fn open_for(order_id: Uuid) -> Select<Entity> {
+    open().filter(Column::OrderId.eq(order_id))
+}
 
 /// Starts an attempt. If the order moves on meanwhile, whatever is captured goes back.
 pub async fn start(tx: &Tx, order: &order::Model) -> super::Result<Model> {

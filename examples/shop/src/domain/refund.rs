@@ -4,25 +4,42 @@ use onceflow::{Never, StateMachine, Step, Time, Workflow};
 use sea_orm::{Set, entity::prelude::*};
 use serde::{Deserialize, Serialize};
 
-use super::payment::{PaymentEvent, Payments};
+use super::payment::{self, PaymentEvent, Payments};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum, StateMachine)]
 #[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
 #[machine(name = "refund", event = RefundEvent)]
-#[transitions(Succeed: Requested => Succeeded, Fail: Requested => Failed)]
+#[transitions(
+    Succeed: Requested => Succeeded,
+    Fail: Requested => Failed,
+    Close: Failed => Closed,
+)]
 pub enum RefundState {
     #[state(initial)]
     Requested,
     #[state(terminal)]
     Succeeded,
-    #[state(terminal)]
+    /// The provider declined it, and it waits for the staff.
     Failed,
+    /// It was declined, and the staff have asked again or decided not to.
+    #[state(terminal)]
+    Closed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RefundEvent {
     Succeed,
     Fail,
+    Close,
+}
+
+impl RefundEvent {
+    pub fn ending(has_succeeded: bool) -> Self {
+        match has_succeeded {
+            true => Self::Succeed,
+            false => Self::Fail,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +58,20 @@ pub struct Model {
 }
 
 #[derive(Debug, EnumIter, DeriveRelation)]
-pub enum Relation {}
+pub enum Relation {
+    #[sea_orm(
+        belongs_to = "payment::Entity",
+        from = "Column::PaymentId",
+        to = "payment::Column::Id"
+    )]
+    Payment,
+}
+
+impl Related<payment::Entity> for Entity {
+    fn to() -> RelationDef {
+        Relation::Payment.def()
+    }
+}
 
 impl ActiveModelBehavior for ActiveModel {}
 
@@ -64,6 +94,12 @@ impl Workflow for Refunds {
     type Effect = RefundEffect;
     const STATE: Column = Column::State;
 
+    /// A bank can send a refund back days after it succeeded. As a fact, that late failure is
+    /// listed for a person, who has to return the money in some other way.
+    fn occurrence(&self, event: &RefundEvent) -> Option<String> {
+        matches!(event, RefundEvent::Fail).then(|| "failure".into())
+    }
+
     fn decide_create(&self, row: &mut ActiveModel, _: Time) -> Result<Step<Self>, Never> {
         let (payment_id, cents) = (*row.payment_id.as_ref(), *row.amount_cents.as_ref());
         Ok(Step::new().emit(RefundEffect::Send { payment_id, cents }))
@@ -75,6 +111,7 @@ impl Workflow for Refunds {
         let news = match event {
             RefundEvent::Succeed => PaymentEvent::RefundSucceeded { refund_id, cents },
             RefundEvent::Fail => PaymentEvent::RefundFailed { refund_id, cents },
+            RefundEvent::Close => return Ok(Step::new()),
         };
         Ok(Step::new().fire::<Payments>(row.payment_id, news))
     }

@@ -56,7 +56,8 @@ pub struct Faults {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (listener, stop) = (bind(&args.listen).await?, stop_signal()?);
-    let router = super::router(args.faults, args.shop, webhook_secret(args.webhook_secret)?)?;
+    let secret = webhook_secret(args.webhook_secret)?;
+    let router = super::router(super::Sandbox::new(args.faults, args.shop, secret)?);
     println!("listening on http://{}", listener.local_addr()?);
     tokio::select! {
         served = axum::serve(listener, router) => Ok(served?),

@@ -4,6 +4,7 @@
 //! and any refund is paid. The ledger shows what was asked, and the audit judges it.
 
 mod command;
+mod journal;
 mod webhooks;
 
 pub use command::{Args, Faults, run};
@@ -17,6 +18,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use onceflow::Flow;
 use rand::random_bool;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -65,7 +67,7 @@ impl Ledger {
 #[derive(Default)]
 struct Books {
     ledger: Ledger,
-    replies: HashMap<Vec<u8>, (Kind, Transfer, StatusCode)>,
+    replies: HashMap<String, (Kind, Transfer, StatusCode)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,30 +82,33 @@ struct Sandbox {
     secret: Secret,
     client: reqwest::Client,
     books: Mutex<Books>,
+    /// The database that holds the journal, if there is one.
+    journal: Option<Flow>,
 }
 
-/// Each webhook goes to one of the `shops`, at random.
-pub fn router(faults: Faults, shops: Vec<String>, secret: Secret) -> anyhow::Result<Router> {
-    let sandbox = Sandbox {
-        faults,
-        shops,
-        secret,
-        client: crate::args::client()?,
-        books: Mutex::default(),
-    };
+/// The sandbox inside `shop serve`. It has no faults, and it remembers what it did before a restart.
+pub async fn built_in(flow: &Flow, shop: String, secret: Secret) -> anyhow::Result<Router> {
+    Ok(router(Sandbox {
+        books: Mutex::new(journal::read(flow).await?),
+        journal: Some(flow.clone()),
+        ..Sandbox::new(Faults::default(), vec![shop], secret)?
+    }))
+}
+
+fn router(sandbox: Sandbox) -> Router {
     let transfer = |kind| {
         post(
             async move |State(sandbox): State<Arc<Sandbox>>, headers: HeaderMap, Json(transfer)| {
-                sandbox.transfer(kind, &headers, transfer)
+                sandbox.transfer(kind, &headers, transfer).await
             },
         )
     };
-    Ok(Router::new()
+    Router::new()
         .route("/charges", transfer(Kind::Charge))
         .route("/refunds", transfer(Kind::Refund))
         .route("/charges/{payment_id}", get(charge))
         .route("/ledger", get(ledger))
-        .with_state(Arc::new(sandbox)))
+        .with_state(Arc::new(sandbox))
 }
 
 async fn charge(State(sandbox): State<Arc<Sandbox>>, Path(id): Path<Uuid>) -> Response {
@@ -124,13 +129,31 @@ async fn ledger(State(sandbox): State<Arc<Sandbox>>) -> Json<Ledger> {
 }
 
 impl Sandbox {
+    /// Each webhook goes to one of the `shops`, at random.
+    fn new(faults: Faults, shops: Vec<String>, secret: Secret) -> reqwest::Result<Self> {
+        Ok(Self {
+            faults,
+            shops,
+            secret,
+            client: crate::args::client()?,
+            books: Mutex::default(),
+            journal: None,
+        })
+    }
+
     fn books(&self) -> MutexGuard<'_, Books> {
         self.books.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn transfer(self: Arc<Self>, kind: Kind, headers: &HeaderMap, transfer: Transfer) -> Response {
+    async fn transfer(
+        self: Arc<Self>,
+        kind: Kind,
+        headers: &HeaderMap,
+        transfer: Transfer,
+    ) -> Response {
         let Some(key) = headers
             .get("idempotency-key")
+            .and_then(|key| key.to_str().ok())
             .filter(|key| key.len() <= 255)
         else {
             let why = "send an Idempotency-Key of up to 255 bytes";
@@ -143,8 +166,13 @@ impl Sandbox {
             )
                 .into_response();
         }
+        if let Some(flow) = &self.journal
+            && let Err(error) = journal::write(flow, key, kind, transfer).await
+        {
+            return error.into_response();
+        }
         let Books { ledger, replies } = &mut *self.books();
-        let status = match replies.get(key.as_bytes()) {
+        let status = match replies.get(key) {
             Some(&(k, t, status)) if (k, t) == (kind, transfer) => status,
             Some(_) => StatusCode::UNPROCESSABLE_ENTITY,
             None if replies.len() >= MAX_KEYS => StatusCode::INSUFFICIENT_STORAGE,
@@ -153,7 +181,7 @@ impl Sandbox {
                     Kind::Charge => self.charge(ledger, transfer),
                     Kind::Refund => self.refund(ledger, transfer),
                 };
-                replies.insert(key.as_bytes().into(), (kind, transfer, status));
+                replies.insert(key.into(), (kind, transfer, status));
                 status
             }
         };

@@ -13,8 +13,7 @@ use sea_orm::{ColumnTrait, EntityTrait, PaginatorTrait, QueryFilter};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::domain::payment::{self, PaymentState};
-use crate::domain::{order, product};
+use crate::domain::{order, payment, product};
 use crate::sandbox::Ledger;
 use crate::{Shop, args, audit};
 use client::{Call, Client, Tally};
@@ -174,13 +173,9 @@ impl Storm {
 
     /// Waits until no money is moving, and does the staff's job of asking again for declined refunds.
     async fn settle(&self, shop: &Shop, provider: Option<&str>) -> Result<()> {
-        let open = payment::Column::State.is_in([PaymentState::Pending, PaymentState::Authorized]);
         loop {
             // In the order in which one leads to the next, so that nothing slips between two counts.
-            let busy = payment::Entity::find()
-                .filter(open.clone())
-                .count(shop.flow.db())
-                .await?
+            let busy = payment::open().count(shop.flow.db()).await?
                 + shop.payments.effect_backlog().await?.pending
                 + ledger(provider).await?.busy as u64
                 + shop.payments.effect_backlog().await?.pending

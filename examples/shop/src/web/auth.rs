@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::App;
 use super::error::{Error, Result};
 use crate::domain::order::{self, OrderEvent, Orders};
-use crate::domain::{customer, payment};
+use crate::domain::payment;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
@@ -21,8 +21,7 @@ pub enum Caller {
 
 impl Caller {
     pub async fn with_token(app: &App, token: &str) -> Result<Option<Self>> {
-        // Comparing digests leaks nothing of the token through timing.
-        if customer::hash(token) == *app.staff_token_hash {
+        if app.staff.is_opened_by(token) {
             return Ok(Some(Self::Staff));
         }
         Ok(app

@@ -14,8 +14,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("send a valid token, as `Authorization: Bearer TOKEN`")]
     Unauthenticated,
-    #[error("the webhook is refused: {0}")]
-    Unsigned(String),
     #[error("only {0} can do this")]
     Forbidden(&'static str),
     /// Also for another customer's order, so that its id reveals nothing.
@@ -26,6 +24,10 @@ pub enum Error {
     /// Begins with the field's name.
     #[error("{0}")]
     Invalid(String),
+    #[error("the payment is not waiting for a card; if it has just been started, try again")]
+    NoCardForm,
+    #[error("the payment provider cannot be reached; try again")]
+    ProviderDown,
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
@@ -33,15 +35,22 @@ pub enum Error {
 }
 
 impl Error {
+    /// The cause is for the log, and not for the customer.
+    pub fn provider_down(error: anyhow::Error) -> Self {
+        tracing::warn!(%error, "cannot reach the payment provider");
+        Self::ProviderDown
+    }
+
     pub fn problem(&self) -> Problem {
         let (status, code) = match self {
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
-            Self::Unsigned(_) => (StatusCode::UNAUTHORIZED, "bad_signature"),
             Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
             Self::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
             Self::Malformed(_) => (StatusCode::BAD_REQUEST, "malformed"),
             Self::Invalid(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid"),
             Self::Refused(_) => (StatusCode::UNPROCESSABLE_ENTITY, "refused"),
+            Self::NoCardForm => (StatusCode::CONFLICT, "no_card_form"),
+            Self::ProviderDown => (StatusCode::SERVICE_UNAVAILABLE, "provider_down"),
             Self::Flow(error) => return error.clone().into(),
         };
         Problem::new(status, code, self.to_string())

@@ -175,17 +175,26 @@ async fn unsigned_wrongly_signed_and_stale_webhooks_are_refused() {
             .field("detail")
             .starts_with("payment_id")
     );
-    assert!(
-        site.tell("mislaid", &payment)
-            .await
-            .is(422)
-            .field("detail")
-            .starts_with("type")
-    );
     site.webhook(sign(SECRET, "msg", now, &body), &body)
         .await
         .is(200);
     assert_eq!(site.read(&order).await["state"], "paid");
+}
+
+#[tokio::test]
+async fn a_webhook_of_an_unknown_type_is_acknowledged() {
+    let site = Site::new().await;
+    let order = site.order().await;
+    let (payment, now) = (site.attempt(&order).await, SystemTime::now());
+    let before = site.read(&order).await;
+    let reply = site.tell("mislaid", &payment).await.is(200);
+    assert_eq!(reply.field("outcome"), "ignored");
+    for (body, status) in [(r#"{"type":"payout.sent","data":{}}"#, 200), ("{}", 422)] {
+        let headers = sign(SECRET, "msg", now, body);
+        site.webhook(headers, body).await.is(status);
+        site.webhook(Default::default(), body).await.is(401);
+    }
+    assert_eq!(site.read(&order).await, before);
 }
 
 #[tokio::test]
@@ -312,7 +321,7 @@ async fn it_describes_and_measures_itself() {
     );
 
     let document = site.get("", "/openapi.json").await.is(200);
-    assert_eq!(document.json["paths"].as_object().unwrap().len(), 12);
+    assert_eq!(document.json["paths"].as_object().unwrap().len(), 14);
     let place = &document.json["paths"]["/api/orders"]["post"];
     assert_eq!(place["parameters"][0]["name"], "Idempotency-Key");
     for reference in document.text.split(r##""$ref":"#"##).skip(1) {

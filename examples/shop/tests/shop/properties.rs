@@ -31,6 +31,7 @@ impl Provider for Recorder {
     async fn refund(
         &self,
         key: Uuid,
+        _: Uuid,
         Transfer { amount_cents, .. }: Transfer,
     ) -> Result<bool, Failure> {
         if amount_cents != UNLUCKY {

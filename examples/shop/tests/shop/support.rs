@@ -297,11 +297,14 @@ impl Site {
             .field("id")
     }
 
+    /// Starts a payment, and waits until the provider has been asked to charge it.
     pub async fn attempt(&self, order: &str) -> String {
-        self.act(&self.ada, order, "payments")
-            .await
-            .is(202)
-            .field("id")
+        let started = self.act(&self.ada, order, "payments").await;
+        let payment = started.is(202).field("id");
+        let url = format!("{}/charges/{payment}", self.provider.url());
+        let is_known = async || (send(self.http.get(&url)).await.status == 200).then_some(());
+        eventually("the provider has the charge", is_known).await;
+        payment
     }
 
     /// The ids of an order and of the payment that paid it.

@@ -2,6 +2,7 @@
 
 mod orders;
 mod others;
+mod webhooks;
 
 use axum::http::request::Parts;
 use axum::routing::get;
@@ -36,6 +37,7 @@ pub fn router(app: &App) -> Router<App> {
         .routes(routes!(orders::place))
         .routes(routes!(orders::show))
         .routes(routes!(orders::pay))
+        .routes(routes!(orders::card_form))
         .routes(routes!(orders::cancel))
         .routes(routes!(orders::ship))
         .routes(routes!(orders::deliver))
@@ -48,7 +50,8 @@ pub fn router(app: &App) -> Router<App> {
         .merge(orders)
         .routes(routes!(others::sign_up))
         .routes(routes!(others::put_product, others::show_product))
-        .routes(routes!(others::webhook))
+        .routes(routes!(webhooks::provider))
+        .routes(routes!(webhooks::stripe))
         .routes(routes!(others::health))
         .routes(routes!(others::metrics))
         .split_for_parts();

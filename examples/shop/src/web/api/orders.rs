@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use onceflow::{Outcome, Tx};
 use serde::{Deserialize, Serialize};
@@ -13,9 +13,10 @@ use uuid::Uuid;
 use crate::domain::Refusal;
 use crate::domain::order::{self, OrderEvent, Orders};
 use crate::domain::payment::{self, PaymentEvent, Payments};
+use crate::provider::stripe::CardForm;
 use crate::web::App;
 use crate::web::auth::Caller;
-use crate::web::error::Result;
+use crate::web::error::{Error, Result};
 use crate::web::input::{self, OrderId};
 use crate::web::view::Order;
 
@@ -80,6 +81,20 @@ pub async fn pay(caller: Caller, OrderId(id): OrderId, tx: Tx) -> Result<Respons
     caller.customer()?;
     let payment = payment::start(&tx, &caller.order(&tx, id).await?).await?;
     Ok(started(payment.id))
+}
+
+/// Read what Stripe's card form needs to pay an order's latest attempt (owner)
+#[utoipa::path(get, path = "/api/orders/{id}/card-form", params(("id" = Uuid, Path)), security(("token" = [])),
+    responses((status = 200, description = "For Stripe.js, or Stripe's mobile libraries", body = CardForm)))]
+pub async fn card_form(
+    State(app): State<App>,
+    caller: Caller,
+    OrderId(id): OrderId,
+) -> Result<Response> {
+    caller.customer()?;
+    let order = caller.order(app.db(), id).await?;
+    let form = app.card_form(&order).await?.ok_or(Error::NoCardForm)?;
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(form)).into_response())
 }
 
 /// Cancel an order, return its stock and refund it (owner, staff)

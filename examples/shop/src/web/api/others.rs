@@ -1,18 +1,15 @@
-//! Customers, products, the provider's webhook, and monitoring.
+//! Customers, products and monitoring.
 
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::http::StatusCode;
 use onceflow::Tx;
-use onceflow::http::Webhook;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::domain::{customer, product};
-use crate::provider::Notice;
 use crate::web::auth::Caller;
 use crate::web::error::{Error, Result};
 use crate::web::{App, input};
@@ -91,20 +88,6 @@ pub async fn show_product(
         price_cents,
         stock,
     }))
-}
-
-/// Report on a charge (the provider, signed as Standard Webhooks specifies)
-#[utoipa::path(post, path = "/webhooks/provider", request_body = Notice,
-    params(("webhook-id" = String, Header), ("webhook-timestamp" = i64, Header), ("webhook-signature" = String, Header)),
-    responses((status = 200, description = "Settled, even if it changed nothing"),
-        (status = 202, description = "Parked until the shop has this payment")))]
-pub async fn webhook(State(app): State<App>, headers: HeaderMap, body: Bytes) -> Result<Response> {
-    let verified = app.secret.verify(&headers, &body);
-    let id = verified.map_err(|error| Error::Unsigned(error.to_string()))?;
-    let Notice { r#type, payment_id } = input::json(&body)?;
-    let command = app.shop.payments.fire(payment_id, r#type.into());
-    let outcome = command.key("provider", id).park().await?;
-    Ok(Webhook(outcome).into_response())
 }
 
 /// Check that the shop can reach its database
