@@ -28,13 +28,14 @@ pub use onceflow_migrations as migrations;
 pub use sea_orm;
 
 pub use engine::{
-    Abort, ActiveOf, Change, ColumnOf, Compensation, EventOf, Fire, IdOf, Never, Outcome,
+    Abort, ActiveOf, Change, ColumnOf, Compensation, Deadline, EventOf, Fire, IdOf, Never, Outcome,
     OutcomeOf, RowOf, Step, Workflow,
 };
 pub use error::{Error, Refusal, Result};
 pub use flow::{
-    Adoption, Backlog, DeadLetter, Delivery, Documents, Emitted, Flow, Outcomes, Parked, Progress,
-    Pruned, Retention, StateCount, Sweep, Transition, Unsettled, Untimely, Workers,
+    Adoption, Backlog, Channel, DeadLetter, Delivery, Documents, Emitted, Failing, Flow,
+    NextCommand, Notification, Outcomes, Parked, Progress, Pruned, Retention, StateCount, Sweep,
+    Timer, Transition, Unsettled, Untimely, Workers,
 };
 pub use limits::Limits;
 pub use machine::{OutcomeKind, StateMachine};
@@ -71,6 +72,10 @@ mod manual {
     mod transactions {}
     #[doc = include_str!("../docs/effects.md")]
     mod effects {}
+    #[doc = include_str!("../docs/timers.md")]
+    mod timers {}
+    #[doc = include_str!("../docs/sagas.md")]
+    mod sagas {}
     #[doc = include_str!("../docs/production.md")]
     mod production {}
     #[doc = include_str!("../docs/techniques.md")]

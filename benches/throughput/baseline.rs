@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use crate::workflows::LIMIT_CENTS;
 use crate::{Result, Scenario};
 
+pub const DUE_COLUMNS: &str = "(queue, document, due_micros, pending, payload, claim, failures, panics, passes, error, at_micros)";
 const DATA: &str = r#"{"cents":1}"#;
 const MOVE: &str =
     "UPDATE documents SET state = ?, version = version + 1 WHERE id = ? AND state = ?";
@@ -88,8 +89,12 @@ pub async fn claim(
     let (source, seq) = (exact(backend, &key.source), exact(backend, &key.seq));
     let fingerprint = Sha256::digest(request).to_vec();
     let insert = match backend {
-        DbBackend::MySql => "INSERT INTO onceflow_receipts VALUES (?, ?, ?, ?, '', ?)",
-        _ => "INSERT INTO onceflow_receipts VALUES (?, ?, ?, ?, '', ?) ON CONFLICT DO NOTHING",
+        DbBackend::MySql => {
+            "INSERT INTO onceflow_receipts (source, seq, fingerprint, result, body, at_micros) VALUES (?, ?, ?, ?, '', ?)"
+        }
+        _ => {
+            "INSERT INTO onceflow_receipts (source, seq, fingerprint, result, body, at_micros) VALUES (?, ?, ?, ?, '', ?) ON CONFLICT DO NOTHING"
+        }
     };
     let is_new = match execute!(
         txn,
@@ -167,7 +172,7 @@ impl Document<'_> {
             _ => "ON CONFLICT (document, queue) DO UPDATE SET",
         };
         let due = format!(
-            "INSERT INTO onceflow_due VALUES (?, ?, ?, 1, '', 0, 0, 0, 0, '', ?) \
+            "INSERT INTO onceflow_due {DUE_COLUMNS} VALUES (?, ?, ?, 1, '', 0, 0, 0, 0, '', ?) \
              {on_conflict} pending = onceflow_due.pending + 1"
         );
         execute!(txn, &due, format!("effects:{workflow}"), id, *now, *now)?;
@@ -271,7 +276,7 @@ impl Baseline {
             .record(&txn, ["command", "pay", "", "open", "open", DATA])
             .await?;
         match scenario {
-            Scenario::Effects => document.emit(&txn, &document.id).await?,
+            Scenario::Effects | Scenario::Subscribed => document.emit(&txn, &document.id).await?,
             Scenario::Apply => credit(&txn, id).await?,
             _ => {}
         }
@@ -308,8 +313,8 @@ impl Baseline {
             let row = query!(&txn, select, &document)?.ok_or("no effect")?;
             let (position, id): (i64, uuid::Uuid) =
                 (row.try_get_by_index(0)?, row.try_get_by_index(1)?);
-            let delivered =
-                "INSERT INTO onceflow_delivered VALUES ('effects', ?, ?, ?, ?, 'delivered', ?, ?)";
+            let delivered = "INSERT INTO onceflow_delivered (workflow, document, effect_id, outbox_id, effect, fate, emitted_micros, at_micros) \
+                 VALUES ('effects', ?, ?, ?, ?, 'delivered', ?, ?)";
             execute!(
                 &txn,
                 delivered,

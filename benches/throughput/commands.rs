@@ -81,6 +81,7 @@ pub async fn workload(bench: &Bench, scenario: Scenario) -> Result<Workload> {
     let (workflow, onceflow) = match scenario {
         Scenario::Decide => through(&bench.deciding),
         Scenario::Effects => through(&bench.emitting),
+        Scenario::Subscribed => through(&bench.subscribed),
         Scenario::Apply => through(&bench.applying),
         _ => through(&bench.plain),
     };
@@ -101,7 +102,11 @@ pub async fn workload(bench: &Bench, scenario: Scenario) -> Result<Workload> {
         ("COUNT(*)", "onceflow_history", new),
         ("SUM(version)", "documents", new),
         ("SUM(cents)", "documents", only(Scenario::Decide)),
-        ("COUNT(*)", "onceflow_outbox", only(Scenario::Effects)),
+        (
+            "COUNT(*)",
+            "onceflow_outbox",
+            only(Scenario::Effects) + only(Scenario::Subscribed),
+        ),
         ("SUM(credits)", "accounts", only(Scenario::Apply)),
     ];
     Ok(Workload { calls, growth })

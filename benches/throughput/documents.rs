@@ -3,7 +3,7 @@
 use onceflow::Documents;
 use sea_orm::DbBackend;
 
-use crate::workflows::{Applying, Deciding, Emitting, Plain};
+use crate::workflows::{Applying, Deciding, Emitting, Plain, Subscribed};
 use crate::{Args, Database, Result};
 
 pub struct Bench {
@@ -12,6 +12,7 @@ pub struct Bench {
     pub plain: Documents<Plain>,
     pub deciding: Documents<Deciding>,
     pub emitting: Documents<Emitting>,
+    pub subscribed: Documents<Subscribed>,
     pub applying: Documents<Applying>,
 }
 
@@ -23,6 +24,7 @@ impl Bench {
             plain: database.flow.register(Plain)?,
             deciding: database.flow.register(Deciding)?,
             emitting: database.flow.register(Emitting)?,
+            subscribed: database.flow.register(Subscribed)?,
             applying: database.flow.register(Applying)?,
         })
     }
@@ -59,7 +61,11 @@ pub async fn create_tables(database: &Database, args: &Args) -> Result<()> {
         _ => "'bench', lower(hex(randomblob(16))), randomblob(32), hex(zeroblob(30)), x'', n",
     };
     database
-        .fill("onceflow_receipts", receipt, args.receipts)
+        .fill(
+            "onceflow_receipts (source, seq, fingerprint, result, body, at_micros)",
+            receipt,
+            args.receipts,
+        )
         .await?;
     Ok(())
 }

@@ -15,6 +15,7 @@ mod processes;
 mod proxy;
 mod queues;
 mod scratch;
+mod workers;
 mod workflows;
 
 use clap::{Parser, ValueEnum};
@@ -94,6 +95,8 @@ pub enum Scenario {
     Hot,
     Replay,
     Effects,
+    /// `keyed`, with one subscriber.
+    Subscribed,
     Apply,
     Relay,
     Timers,
@@ -105,6 +108,10 @@ pub enum Scenario {
     Held,
     /// Resident memory over `--commands`.
     Memory,
+    /// The statements of workers with 100 idle queues, and how late they fire a timer.
+    Idle,
+    /// Resident memory while 32 documents each have 128 effects of 128 KiB delivered.
+    LargeEffects,
 }
 
 impl Scenario {
@@ -116,7 +123,11 @@ impl Scenario {
     /// Whether it is callers sending requests to both sides.
     fn has_callers(self) -> bool {
         use Scenario::*;
-        self.is_checkout() || matches!(self, Keyed | Decide | Hot | Replay | Effects | Apply)
+        self.is_checkout()
+            || matches!(
+                self,
+                Keyed | Decide | Hot | Replay | Effects | Subscribed | Apply
+            )
     }
 
     fn has_baseline(self) -> bool {
@@ -242,6 +253,8 @@ async fn run_on_documents(database: &Database, args: &Args, scenarios: &[Scenari
         for &callers in args.callers(scenario) {
             match scenario {
                 Relay | Timers => args.print(&queues::compare(bench, args, scenario).await?),
+                Idle => args.print(&workers::idle(database).await?),
+                LargeEffects => args.print(&workers::large_effects(database).await?),
                 Bulk => args.print(&probes::bulk(bench).await?),
                 Wake => args.print(&probes::wake(bench).await?),
                 Held => args.print(&probes::held(bench, callers).await?),

@@ -106,16 +106,20 @@ pub async fn held(bench: &Bench, callers: u64) -> Result<Value> {
     )
 }
 
+pub fn resident_megabytes() -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let resident = status
+        .split("VmRSS:")
+        .nth(1)
+        .and_then(|rest| rest.split_whitespace().next());
+    Ok(resident.ok_or("no VmRSS")?.parse::<f64>()? / 1024.0)
+}
+
 pub async fn memory(bench: &Bench, commands: u64) -> Result<Value> {
     let mut megabytes = Vec::new();
     for _ in 0..commands.div_ceil(50_000) {
         send_all(bench, 50_000).await?;
-        let status = std::fs::read_to_string("/proc/self/status")?;
-        let resident = status
-            .split("VmRSS:")
-            .nth(1)
-            .and_then(|rest| rest.split_whitespace().next());
-        megabytes.push(resident.ok_or("no VmRSS")?.parse::<f64>()? / 1024.0);
+        megabytes.push(resident_megabytes()?);
     }
     let most = megabytes.iter().copied().fold(0.0, f64::max);
     Ok(

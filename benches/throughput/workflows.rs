@@ -87,6 +87,38 @@ workflow!(
 );
 
 workflow!(
+    Subscribed,
+    "subscribed",
+    const SUBSCRIBERS: &[&str] = &["audit"];
+);
+
+// With its default channel, its timers of two kinds and its parked commands, it has 100 queues.
+workflow!(
+    ManyChannels,
+    "channels",
+    const CHANNELS: &[&str] = &{
+        const LETTERS: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+        let (mut names, mut index) = ([""; 96], 0);
+        while index < names.len() {
+            names[index] = LETTERS.split_at(index / 2).1.split_at(1 + index % 2).0;
+            index += 1;
+        }
+        names
+    };
+);
+
+pub struct Large;
+
+impl Workflow for Large {
+    const NAME: &str = "large";
+    type Entity = Entity;
+    type State = State;
+    type Refusal = ();
+    type Effect = String;
+    const STATE: Column = Column::State;
+}
+
+workflow!(
     Applying,
     "apply",
     async fn apply(&self, tx: &Tx, change: Change<'_, Self>) -> Result<(), Abort<()>> {

@@ -8,6 +8,8 @@ use syn::spanned::Spanned;
 use syn::{DeriveInput, Path};
 
 use crate::model::{Machine, snake_case};
+use crate::parse::State;
+use crate::timeout::Timing;
 
 pub fn machine(machine: &Machine) -> TokenStream {
     let module = module();
@@ -16,7 +18,7 @@ pub fn machine(machine: &Machine) -> TokenStream {
     let initial = states[machine.initial];
     let indexes = 0..states.len();
     let declaration = declaration(machine, &module);
-    let timeout = timeout(machine, &module);
+    let timeout_event = timeout_event(machine, &module);
     let event_index = event_index(machine, &module);
     quote! {
         #[allow(deprecated)]
@@ -36,8 +38,8 @@ pub fn machine(machine: &Machine) -> TokenStream {
                     &GRAPH
                 }
 
-                fn timeout(self) -> ::core::option::Option<#module::Timeout<__Event>> {
-                    #timeout
+                fn timeout_event(__event: ::core::primitive::usize) -> __Event {
+                    #timeout_event
                 }
 
                 fn state_index(self) -> ::core::primitive::usize {
@@ -73,7 +75,7 @@ pub fn stub(input: &DeriveInput, event_path: Option<Path>, error: &syn::Error) -
             const STATES: &'static [Self] = &[];
             const INITIAL: Self = <Self as #module::StateMachine>::STATES[0];
             fn graph() -> &'static #module::Graph { ::core::unreachable!() }
-            fn timeout(self) -> ::core::option::Option<#module::Timeout<#event>> { ::core::unreachable!() }
+            fn timeout_event(_: ::core::primitive::usize) -> #event { ::core::unreachable!() }
             fn state_index(self) -> ::core::primitive::usize { 0 }
             fn event_index(_: &#event) -> ::core::primitive::usize { 0 }
         }
@@ -96,11 +98,10 @@ fn declaration(machine: &Machine, module: &TokenStream) -> TokenStream {
     let states = machine.states.iter().map(|state| snake_case(&state.ident));
     let numbered = || machine.states.iter().enumerate();
     let terminal = numbered().filter_map(|(index, state)| state.terminal.then_some(index));
-    let timeouts = numbered().filter_map(|(index, state)| {
-        let timeout = state.timeout.as_ref()?;
-        let (event, after) = (machine.event_index(&timeout.event)?, &timeout.after_text);
-        Some(quote!((#index, #event, #after)))
-    });
+    let timeouts = machine
+        .states
+        .iter()
+        .map(|state| timeouts(machine, state, module));
     let events = machine.events.iter().map(|event| {
         let (name, variant) = (event.name().value(), event.ident.unraw().to_string());
         quote!((#name, #variant))
@@ -119,34 +120,74 @@ fn declaration(machine: &Machine, module: &TokenStream) -> TokenStream {
             terminal: &[#(#terminal),*],
             events: &[#(#events),*],
             lines: &[#(#lines),*],
-            timeouts: &[#(#timeouts),*],
+            timeouts: const { &[#(#timeouts),*] },
         }
     }
 }
 
-fn timeout(machine: &Machine, module: &TokenStream) -> TokenStream {
-    if machine.states.iter().all(|state| state.timeout.is_none()) {
-        return quote!(::core::option::Option::None);
+/// One state's timeouts.
+fn timeouts(machine: &Machine, state: &State, module: &TokenStream) -> TokenStream {
+    let timeouts = state
+        .timeouts
+        .iter()
+        .enumerate()
+        .filter_map(|(position, timeout)| {
+            let (event, label) = (machine.event_index(&timeout.event)?, &timeout.label);
+            let earlier = state.timeouts[..position].iter();
+            let name = machine.events[event].name().value();
+            let name = match earlier.filter(|other| other.event == timeout.event).count() {
+                0 => name,
+                count => format!("{name}#{}", count + 1),
+            };
+            let repeats = match timeout.timing {
+                Timing::After(_) => state.timeouts.len() == 1,
+                Timing::Every(_) => true,
+                Timing::At { .. } => false,
+            };
+            let timing = match &timeout.timing {
+                Timing::After(span) | Timing::Every(span) => {
+                    let (seconds, nanos) = (span.as_secs(), span.subsec_nanos());
+                    quote!(After(::core::time::Duration::new(#seconds, #nanos)))
+                }
+                Timing::At {
+                    column,
+                    offset_micros,
+                } => {
+                    quote!(At { column: #column, offset_micros: #offset_micros })
+                }
+            };
+            Some(quote! {
+                #module::__private::DeclaredTimeout {
+                    name: #name,
+                    event: #event,
+                    timing: #module::Timing::#timing,
+                    repeats: #repeats,
+                    label: #label,
+                }
+            })
+        });
+    quote!(&[#(#timeouts),*])
+}
+
+/// Makes the event with a given index, for the events that timeouts name.
+fn timeout_event(machine: &Machine, module: &TokenStream) -> TokenStream {
+    let mut variants = std::collections::BTreeMap::new();
+    for timeout in machine.states.iter().flat_map(|state| &state.timeouts) {
+        if let Some(index) = machine.event_index(&timeout.event) {
+            variants.entry(index).or_insert(&timeout.event);
+        }
     }
-    let arms = machine.states.iter().map(|state| {
-        let ident = &state.ident;
-        let Some(timeout) = &state.timeout else {
-            return quote!(Self::#ident => ::core::option::Option::None);
-        };
-        let (seconds, nanos) = (timeout.after.as_secs(), timeout.after.subsec_nanos());
-        let variant = &timeout.event;
+    if variants.is_empty() {
+        return quote!(::core::unreachable!());
+    }
+    let arms = variants.into_iter().map(|(index, variant)| {
         // The compiler quotes this path when it refuses a struct variant, so it names the remedy.
         let event = quote_spanned!(located_at(variant)=> MustBeUnitVariant::#variant);
-        quote! {
-            Self::#ident => ::core::option::Option::Some(#module::Timeout {
-                after: ::core::time::Duration::new(#seconds, #nanos),
-                event: #module::__private::unit_variant::<__Event>(#event),
-            })
-        }
+        quote!(#index => #module::__private::unit_variant::<__Event>(#event))
     });
     quote! {
         type MustBeUnitVariant = __Event;
-        match self { #(#arms,)* }
+        match __event { #(#arms,)* _ => ::core::unreachable!() }
     }
 }
 

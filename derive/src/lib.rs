@@ -2,7 +2,9 @@
 
 mod expand;
 mod model;
+mod options;
 mod parse;
+mod timeout;
 mod validate;
 
 use proc_macro::TokenStream;

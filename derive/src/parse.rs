@@ -1,8 +1,5 @@
 //! Reads the attributes as they are written. Names are not looked up yet.
 
-use std::time::Duration;
-
-use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{
@@ -11,6 +8,8 @@ use syn::{
 };
 
 use crate::Errors;
+use crate::options::{set_once, value};
+use crate::timeout::Timeout;
 
 mod keyword {
     syn::custom_keyword!(any);
@@ -32,14 +31,7 @@ pub struct State {
     /// The `initial` mark, kept for its span.
     pub initial: Option<Path>,
     pub terminal: bool,
-    pub timeout: Option<Timeout>,
-}
-
-pub struct Timeout {
-    pub after: Duration,
-    /// The duration as it was written, for diagrams.
-    pub after_text: String,
-    pub event: Ident,
+    pub timeouts: Vec<Timeout>,
 }
 
 /// `Event as "name": Sources => Targets`
@@ -201,7 +193,7 @@ fn state(variant: &Variant) -> Result<State> {
         return Err(Error::new_spanned(attr, message));
     }
 
-    let (mut initial, mut terminal, mut timed) = (None, None, None);
+    let (mut initial, mut terminal, mut timeouts) = (None, None, Vec::new());
     for attr in named(&variant.attrs, "state") {
         attr.parse_nested_meta(|meta| {
             if meta.path.is_ident("initial") {
@@ -209,7 +201,7 @@ fn state(variant: &Variant) -> Result<State> {
             } else if meta.path.is_ident("terminal") {
                 set_once(&mut terminal, (), &meta)
             } else if meta.path.is_ident("timeout") {
-                set_once(&mut timed, timeout(&meta)?, &meta)
+                Timeout::parse(&meta).map(|timeout| timeouts.push(timeout))
             } else {
                 Err(meta
                     .error("unknown mark; `#[state]` takes `initial`, `terminal` and `timeout`"))
@@ -220,48 +212,8 @@ fn state(variant: &Variant) -> Result<State> {
         ident: variant.ident.clone(),
         initial,
         terminal: terminal.is_some(),
-        timeout: timed,
+        timeouts,
     })
-}
-
-fn timeout(meta: &ParseNestedMeta) -> Result<Timeout> {
-    let (mut after, mut event) = (None::<LitStr>, None);
-    let message = "write a timeout as `timeout(after = \"30m\", event = Expire)`";
-    if !meta.input.peek(token::Paren) {
-        return Err(Error::new_spanned(&meta.path, message));
-    }
-    meta.parse_nested_meta(|meta| {
-        if meta.path.is_ident("after") {
-            set_once(&mut after, value(&meta, "`after = \"30m\"`")?, &meta)
-        } else if meta.path.is_ident("event") {
-            let variant = value(&meta, "`event = Expire`")?;
-            if meta.input.peek(Token![::]) {
-                return Err(meta.error("name the variant without its enum: `event = Expire`"));
-            }
-            set_once(&mut event, variant, &meta)
-        } else {
-            Err(meta.error("unknown option; `timeout` takes `after` and `event`"))
-        }
-    })?;
-    let (Some(after), Some(event)) = (after, event) else {
-        return Err(Error::new_spanned(&meta.path, message));
-    };
-    Ok(Timeout {
-        after: duration(&after)?,
-        after_text: after.value(),
-        event,
-    })
-}
-
-fn duration(text: &LitStr) -> Result<Duration> {
-    let problem = match humantime::parse_duration(&text.value()) {
-        Ok(Duration::ZERO) => "it is zero".to_owned(),
-        Ok(duration) => return Ok(duration),
-        Err(error) => error.to_string(),
-    };
-    let message =
-        format!("bad duration: {problem}; write one such as \"45s\", \"1h 30m\" or \"7d\"");
-    Err(Error::new_spanned(text, message))
 }
 
 fn named<'a>(attrs: &'a [Attribute], name: &'a str) -> impl Iterator<Item = &'a Attribute> {
@@ -272,23 +224,4 @@ fn named<'a>(attrs: &'a [Attribute], name: &'a str) -> impl Iterator<Item = &'a 
 fn expect<T: Parse>(input: ParseStream, what: &str) -> Result<T> {
     let explain = |error: Error| Error::new(error.span(), format!("expected {what}; {LINE_SHAPE}"));
     input.parse().map_err(explain)
-}
-
-/// Parses the `= value` of an option.
-fn value<T: Parse>(meta: &ParseNestedMeta, example: &str) -> Result<T> {
-    let explain = |error: Error| Error::new(error.span(), format!("write this as {example}"));
-    meta.value()
-        .and_then(|input| input.parse())
-        .map_err(explain)
-}
-
-fn set_once<T>(slot: &mut Option<T>, value: T, meta: &ParseNestedMeta) -> Result<()> {
-    if slot.is_some() {
-        return Err(Error::new_spanned(
-            &meta.path,
-            "this is given twice; keep one",
-        ));
-    }
-    *slot = Some(value);
-    Ok(())
 }

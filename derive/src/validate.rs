@@ -139,7 +139,11 @@ fn ways_out(machine: &Machine, index: usize, errors: &mut Errors) {
         .filter(|line| line.sources.iter().any(|source| source.state == index))
         .collect();
 
-    if let Some(timeout) = &state.timeout {
+    for (position, timeout) in state.timeouts.iter().enumerate() {
+        let mut earlier = state.timeouts[..position].iter();
+        if earlier.any(|other| other.event == timeout.event && other.timing == timeout.timing) {
+            errors.add(&timeout.event, "this timeout is given twice; keep one");
+        }
         let (event, index) = (&timeout.event, machine.event_index(&timeout.event));
         if !leaving.iter().any(|line| Some(line.event) == index) {
             let remedy = if state.terminal {
@@ -152,7 +156,8 @@ fn ways_out(machine: &Machine, index: usize, errors: &mut Errors) {
                 format!("`{event}` is not legal in `{ident}`; {remedy}"),
             );
         }
-    } else if leaving.is_empty() && !state.terminal {
+    }
+    if state.timeouts.is_empty() && leaving.is_empty() && !state.terminal {
         let message = format!(
             "`{ident}` has no way out; add a transition from it, or mark it `#[state(terminal)]`"
         );

@@ -8,6 +8,7 @@ mod tables;
 mod v1;
 mod v2;
 mod v3;
+mod v4;
 
 use sea_orm_migration::prelude::{DynIden, IntoIden, MigrationTrait, MigratorTrait};
 
@@ -19,6 +20,7 @@ pub fn migrations() -> Vec<Box<dyn MigrationTrait>> {
         Box::new(v1::CreateTables),
         Box::new(v2::CreateLeases),
         Box::new(v3::SettleFacts),
+        Box::new(v4::Operate),
     ]
 }
 

@@ -1,4 +1,4 @@
-//! Format 2: parked commands, unsettled facts, summaries, refusals and operators' actions.
+//! The first half of format 2: parked commands, unsettled facts, summaries, and the reason for a refusal.
 //!
 //! It adds tables and columns, and rewrites no row of the history or the receipts. Every step is
 //! safe to repeat, because MySQL cannot roll back a migration that stopped half-way.
@@ -63,15 +63,11 @@ impl MigrationTrait for SettleFacts {
     }
 }
 
-/// In the order in which commands use the tables, so that the two seldom deadlock.
-const COLUMNS: &[AddedColumn] = &[
-    AddedColumn::nullable("onceflow_receipts", "documents", Text),
-    AddedColumn::with_default("onceflow_untimely", "reason", Text),
-    AddedColumn::nullable("onceflow_history", "links", Text),
-    AddedColumn::with_default("onceflow_due", "first_try_micros", Int),
-    AddedColumn::with_default("onceflow_delivered", "failures", Int),
-    AddedColumn::nullable("onceflow_delivered", "error", Text),
-];
+const COLUMNS: &[AddedColumn] = &[AddedColumn::with_default(
+    "onceflow_untimely",
+    "reason",
+    Text,
+)];
 
 const TABLES: &[Table] = &[
     Table {
@@ -126,40 +122,5 @@ const TABLES: &[Table] = &[
         ],
         primary_key: "workflow, document",
         indexes: &[],
-    },
-    Table {
-        name: "onceflow_refusals",
-        columns: &[
-            ("workflow", Name),
-            ("document", Document),
-            ("event", Name),
-            ("reason", Text),
-            ("state", Name),
-            ("data", Text),
-            ("metadata", Text),
-            ("at_micros", Int),
-        ],
-        primary_key: "workflow, document, event",
-        indexes: &[],
-    },
-    Table {
-        name: "onceflow_actions",
-        columns: &[
-            ("workflow", Name),
-            ("document", Document),
-            ("id", Name),
-            ("kind", Name),
-            ("detail", Text),
-            ("who", Text),
-            ("why", Text),
-            ("result", Text),
-            ("at_micros", Int),
-        ],
-        primary_key: "workflow, document, id",
-        indexes: &[Index {
-            name: "onceflow_actions_at",
-            columns: "at_micros",
-            only: None,
-        }],
     },
 ];

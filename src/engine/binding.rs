@@ -12,7 +12,7 @@ use super::{ColumnOf, Outcome, OutcomeOf, RowOf, Workflow};
 use crate::machine::{OutcomeKind, StateMachine};
 use crate::store::changes::Role;
 use crate::store::documents::{integer, position};
-use crate::store::outbox::{self, Guarantee};
+use crate::store::outbox::Channel;
 use crate::store::receipts::Stored;
 use crate::store::value_text;
 use crate::tx::once;
@@ -20,6 +20,8 @@ use crate::{Error, Result, Time, json};
 
 pub(crate) struct Binding<W: Workflow> {
     pub workflow: W,
+    /// The default channel, the named ones, and then those of the subscribers.
+    pub channels: Vec<Arc<Channel>>,
     /// The state column's value for each state, as text.
     stored_states: Vec<String>,
     /// Each column, and whether `decide` must leave it alone.
@@ -41,7 +43,7 @@ struct StoredOutcome {
     reason: Option<Box<RawValue>>,
 }
 
-fn misuse<W: Workflow>(what: impl std::fmt::Display) -> Error {
+pub(super) fn misuse<W: Workflow>(what: impl std::fmt::Display) -> Error {
     Error::Misuse(format!("workflow `{}`: {what}", W::NAME))
 }
 
@@ -77,6 +79,8 @@ impl<W: Workflow> Binding<W> {
             ));
         }
 
+        super::deadlines::check_columns::<W>()?;
+
         let key = <W::Entity as sea_orm::EntityTrait>::PrimaryKey::iter()
             .map(PrimaryKeyToColumn::into_column);
         let reserved: Vec<_> = key
@@ -89,6 +93,7 @@ impl<W: Workflow> Binding<W> {
             .map(|(at, column)| (column, reserved.contains(&at)));
         Ok(Self {
             workflow,
+            channels: super::channels::declared::<W>()?,
             stored_states,
             columns: columns.collect(),
         })
@@ -190,29 +195,6 @@ impl<W: Workflow> Binding<W> {
             cells.extend(value.map(|value| (Role::Set, at, value)));
         }
         cells
-    }
-
-    pub fn encode_effect(
-        &self,
-        document: &Arc<str>,
-        effect: &W::Effect,
-        limit: usize,
-    ) -> Result<outbox::New> {
-        Ok(outbox::New {
-            workflow: W::NAME,
-            document: document.clone(),
-            json: json::to_string("the bytes of an effect", effect, limit)?,
-            guarantee: match self.workflow.at_most_once(effect) {
-                true => Guarantee::AtMostOnce,
-                false => Guarantee::AtLeastOnce,
-            },
-        })
-    }
-
-    /// Names a timer's state and event, so that a process can tell whether it knows them.
-    pub fn timer_payload(&self, state: W::State) -> Option<String> {
-        let event = W::State::event_name(&state.timeout()?.event);
-        Some(serde_json::json!([self.stored(state), event]).to_string())
     }
 
     pub fn encode_outcome(&self, outcome: &OutcomeOf<W>, limit: usize) -> Result<String> {

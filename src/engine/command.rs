@@ -7,33 +7,41 @@ use sea_orm::{Condition, Value};
 
 use super::plan::{Judged, Plan, Stop};
 use super::request::{Answer, Hints, Request, UserSqlHint};
-use super::{Engine, EventOf, Workflow};
-use crate::machine::StateMachine;
+use super::{Deadline, Engine, EventOf, Workflow};
+use crate::machine::{OutcomeKind, StateMachine};
 use crate::store::receipts::Stored;
-use crate::store::{DocumentId, parked, value_text};
+use crate::store::{DocumentId, parked, timers, value_text};
 use crate::tx::once::Keyed;
 use crate::tx::{EncodedMetadata, fingerprint};
-use crate::{Error, Key, Limits, Metadata, Result, json};
+use crate::{Error, Key, Limits, Metadata, Result, Time, json};
 
 pub(crate) enum Action<W: Workflow> {
     Event(EventOf<W>),
-    /// `state`'s timeout, from the worker that holds `claim` on the timer.
-    Timeout {
+    /// A timeout or a scheduled command that a worker has seen to be due.
+    Timer {
         event: EventOf<W>,
-        state: W::State,
-        claim: i64,
+        kind: timers::Kind,
+        seen: timers::Timer,
     },
     Force {
         from: W::State,
         to: W::State,
     },
-    /// Replaces the timer of a document in `state`.
-    SetTimeout {
-        state: W::State,
-        after: Duration,
+    /// Gives a timer another due time, if the document is in the state that is named.
+    MoveTimer {
+        name: String,
+        to: Deadline,
+        only_in: Option<W::State>,
     },
-    /// Arms the timer of a document that should have one and does not.
+    Schedule(Scheduling<W>),
+    /// Arms the timeouts that a document should have and does not.
     Adopt,
+}
+
+/// Sets the scheduled command with this name, or cancels it.
+pub(crate) struct Scheduling<W: Workflow> {
+    pub name: String,
+    pub command: Option<(Time, EventOf<W>)>,
 }
 
 /// What a caller may add to an action.
@@ -80,7 +88,7 @@ pub(crate) struct Command<W: Workflow> {
 impl<W: Workflow> Action<W> {
     pub fn event(&self) -> Option<&EventOf<W>> {
         match self {
-            Self::Event(event) | Self::Timeout { event, .. } => Some(event),
+            Self::Event(event) | Self::Timer { event, .. } => Some(event),
             _ => None,
         }
     }
@@ -88,9 +96,10 @@ impl<W: Workflow> Action<W> {
     /// For spans and metrics.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Event(event) | Self::Timeout { event, .. } => W::State::event_name(event),
+            Self::Event(event) | Self::Timer { event, .. } => W::State::event_name(event),
             Self::Force { .. } => "force",
-            Self::SetTimeout { .. } | Self::Adopt => "arm",
+            Self::MoveTimer { .. } | Self::Adopt => "arm",
+            Self::Schedule(_) => "schedule",
         }
     }
 }
@@ -163,6 +172,15 @@ impl<W: Workflow> Command<W> {
                 let [from, to] = [from, to].map(|state| engine.binding.stored(state));
                 return Keyed::checked(key, fingerprint("force", from, to), None);
             }
+            // The moment is left out, since a retry works it out afresh.
+            if let Action::Schedule(Scheduling { name, command }) = &action {
+                let event = command.as_ref().map(|(_, event)| {
+                    let data = event_data::<W::State>(event)?.compared;
+                    Ok::<_, Error>(format!("{} {data}", W::State::event_name(event)))
+                });
+                let event = event.transpose()?.unwrap_or_default();
+                return Keyed::checked(key, fingerprint("schedule", name, &event), None);
+            }
             let narrowed = event.and_then(|event| workflow.fingerprint(event));
             let narrowed = narrowed
                 .map(|part| json::canonical("the event", &part))
@@ -220,6 +238,12 @@ impl<W: Workflow> Command<W> {
             Origin::Caller | Origin::Link(_) if self.occurrence.is_none() => None,
             _ => self.engine.binding.workflow.park_for(event),
         }
+    }
+
+    /// For a command that nobody waits for, such as a timer's: whether this outcome is the end of
+    /// it. A fact that is refused is compensated or listed, and any other refusal needs a person.
+    pub fn is_used_up_by(&self, outcome: OutcomeKind) -> bool {
+        outcome.spends_key() && (outcome != OutcomeKind::Refused || self.occurrence.is_some())
     }
 
     /// Whether it was parked and its deadline has passed.

@@ -4,16 +4,19 @@
 //! what `plan` asks for. `plan` decides everything, and does no I/O.
 
 mod binding;
+pub(crate) mod channels;
 pub(crate) mod command;
 mod create;
+mod deadlines;
 mod fire;
-mod nested;
+pub(crate) mod nested;
 mod outcome;
 pub(crate) mod plan;
 mod report;
 pub(crate) mod request;
 mod run;
 mod step;
+pub(crate) mod stored_event;
 mod workflow;
 
 use std::sync::Arc;
@@ -25,12 +28,13 @@ pub use outcome::{Outcome, OutcomeOf};
 pub(crate) use run::Scheduler;
 pub use step::Step;
 pub use workflow::{
-    Abort, ActiveOf, Change, ColumnOf, Compensation, EventOf, IdOf, Never, RowOf, Workflow,
+    Abort, ActiveOf, Change, ColumnOf, Compensation, Deadline, EventOf, IdOf, Never, RowOf,
+    Workflow,
 };
 
 use crate::machine::StateMachine;
 use crate::store::documents::{Found, Table, position};
-use crate::store::{Bell, value_text};
+use crate::store::value_text;
 use crate::tx::{Context, Registry};
 use crate::{Error, Result};
 use request::Hints;
@@ -39,8 +43,6 @@ use request::Hints;
 pub(crate) struct Engine<W: Workflow> {
     pub binding: Binding<W>,
     pub table: Arc<Table>,
-    /// Rung when effects have been committed.
-    pub effects_bell: Bell,
     hints: Hints,
 }
 
@@ -66,7 +68,6 @@ impl<W: Workflow> Engine<W> {
         let engine = Arc::new(Self {
             binding: Binding::new(workflow)?,
             table: registry.table::<W::Entity>()?,
-            effects_bell: Bell::default(),
             hints: Hints::new(W::State::graph().events().len()),
         });
         registry.insert(engine.clone());

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use super::command::Action;
+use futures_util::future::BoxFuture;
+
+use super::command::{Action, Command, Scheduling};
 use super::create::Create;
 use super::fire::{Via, document_id};
-use super::{ActiveOf, Engine, EventOf, Fire, IdOf, RowOf, Workflow, run};
+use super::plan::Judged;
+use super::report::Report;
+use super::{ActiveOf, Engine, EventOf, Fire, IdOf, Outcome, RowOf, Workflow, run};
 use crate::store::{Assumptions, Writes};
 use crate::tx::EncodedMetadata;
-use crate::{Result, Tx};
+use crate::{Result, Time, Tx};
 
 impl Tx {
     /// A command that commits with this transaction: `tx.fire::<Orders>(id, event).await?`.
@@ -46,6 +50,42 @@ impl Tx {
         run::nested(self, Arc::new(create)).await?.into_row::<W>()
     }
 
+    /// As [`Documents::schedule`](crate::Documents::schedule), in this transaction.
+    pub fn schedule<W: Workflow>(
+        &self,
+        id: impl Into<IdOf<W>>,
+        name: impl Into<String>,
+        at: Time,
+        event: EventOf<W>,
+    ) -> Fire<'_, W, true> {
+        let scheduling = Scheduling {
+            name: name.into(),
+            command: Some((at, event)),
+        };
+        Fire::new(
+            Via::Tx(self),
+            document_id::<W>(id),
+            Action::Schedule(scheduling),
+        )
+    }
+
+    /// As [`Documents::unschedule`](crate::Documents::unschedule), in this transaction.
+    pub fn unschedule<W: Workflow>(
+        &self,
+        id: impl Into<IdOf<W>>,
+        name: impl Into<String>,
+    ) -> Fire<'_, W, true> {
+        let scheduling = Scheduling {
+            name: name.into(),
+            command: None,
+        };
+        Fire::new(
+            Via::Tx(self),
+            document_id::<W>(id),
+            Action::Schedule(scheduling),
+        )
+    }
+
     /// Writes an effect to a document's outbox, with no transition.
     pub async fn emit<W: Workflow>(&self, id: impl Into<IdOf<W>>, effect: W::Effect) -> Result<()> {
         let (engine, document) = (
@@ -59,9 +99,29 @@ impl Tx {
         writes
             .effects
             .push(engine.binding.encode_effect(&document, &effect, limit)?);
-        session.ring_on_commit(&engine.effects_bell);
         writes
             .send(session, &Assumptions::default(), session.now().await?)
             .await
+    }
+}
+
+/// A command that a handler has answered with, without its workflow's types.
+pub(crate) trait Unattended: Send + Sync {
+    /// Runs it in `tx`. Gives the reason, if it came to nothing and left no record.
+    fn run_in(self: Arc<Self>, tx: &Tx) -> BoxFuture<'_, Result<Option<String>>>;
+}
+
+impl<W: Workflow> Unattended for Command<W> {
+    fn run_in(self: Arc<Self>, tx: &Tx) -> BoxFuture<'_, Result<Option<String>>> {
+        Box::pin(async move {
+            let report = Report::start(self.action.name());
+            let judged = run::nested(tx, self.clone()).await;
+            let outcome = judged.map(|answer| Judged::<W>::of(answer).outcome);
+            Ok(match report.finish::<W>(&self.span, outcome)? {
+                outcome if self.is_used_up_by(outcome.kind()) || outcome.is_parked() => None,
+                Outcome::Refused { reason, .. } => Some(format!("refused: {reason:?}")),
+                outcome => Some(<&str>::from(outcome.kind()).replace('_', " ")),
+            })
+        })
     }
 }

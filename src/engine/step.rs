@@ -2,8 +2,10 @@
 
 use sea_orm::{EntityTrait, PrimaryKeyTrait};
 
+use super::command::Scheduling;
 use super::plan::Link;
 use super::{ActiveOf, EventOf, IdOf, Workflow};
+use crate::Time;
 
 /// What [`Workflow::decide`] or [`Workflow::decide_create`] chose.
 ///
@@ -24,6 +26,7 @@ pub struct Step<W: Workflow> {
     pub(super) target: Option<W::State>,
     pub(super) effects: Vec<W::Effect>,
     pub(super) links: Vec<Link<W::Refusal>>,
+    pub(super) schedulings: Vec<Scheduling<W>>,
 }
 
 impl<W: Workflow> Step<W> {
@@ -33,6 +36,7 @@ impl<W: Workflow> Step<W> {
             target: None,
             effects: Vec::new(),
             links: Vec::new(),
+            schedulings: Vec::new(),
         }
     }
 
@@ -47,6 +51,25 @@ impl<W: Workflow> Step<W> {
     /// Writes an effect to the outbox with the transition.
     pub fn emit(mut self, effect: W::Effect) -> Self {
         self.effects.push(effect);
+        self
+    }
+
+    /// Sends `event` to this document at the moment `at`, whatever state it is in by then. It takes
+    /// the place of any scheduled command with the same `name`, and inherits this command's metadata.
+    pub fn schedule(mut self, name: impl Into<String>, at: Time, event: EventOf<W>) -> Self {
+        self.schedulings.push(Scheduling {
+            name: name.into(),
+            command: Some((at, event)),
+        });
+        self
+    }
+
+    /// Cancels this document's scheduled command with this name, if there is one.
+    pub fn unschedule(mut self, name: impl Into<String>) -> Self {
+        self.schedulings.push(Scheduling {
+            name: name.into(),
+            command: None,
+        });
         self
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Step;
 use crate::machine::StateMachine;
-use crate::{Error, Time, Tx};
+use crate::{Error, Metadata, Time, Tx};
 
 /// A workflow's row: its entity's `Model`.
 pub type RowOf<W> = <<W as Workflow>::Entity as EntityTrait>::Model;
@@ -71,6 +71,13 @@ pub trait Workflow: Sized + Send + Sync + 'static {
     /// name an [`owner`](crate::Fire::owner) or be [`for_anyone`](crate::Fire::for_anyone).
     const OWNER: Option<ColumnOf<Self>> = None;
 
+    /// The names of the channels that [`channel`](Self::channel) may choose, besides the default one.
+    /// A name is 1 to 64 ASCII letters, digits, `_` or `-`, and is stored, so it must not change.
+    const CHANNELS: &'static [&'static str] = &[];
+    /// The names of those who are told of every transition, each on a channel of its own. Give each
+    /// a handler with [`Workers::subscribe`](crate::Workers::subscribe).
+    const SUBSCRIBERS: &'static [&'static str] = &[];
+
     /// The real-world fact behind the event, such as a payment id: 1 to 255 bytes.
     ///
     /// A document has each occurrence once, whichever event reports it. If one id stands for
@@ -89,6 +96,17 @@ pub trait Workflow: Sized + Send + Sync + 'static {
     /// Whether commands can see the row. One that they cannot is `NotFound`.
     fn visible(&self, _row: &RowOf<Self>) -> bool {
         true
+    }
+
+    /// Checks who is asking, by the command's metadata, before [`decide`](Self::decide) is called.
+    /// An error refuses the command. Timeouts and forced moves are not checked.
+    fn allow(
+        &self,
+        _row: &RowOf<Self>,
+        _event: &EventOf<Self>,
+        _metadata: &Metadata,
+    ) -> Result<(), Self::Refusal> {
+        Ok(())
     }
 
     /// Judges a legal event: refuses it, or picks its target, effects and links.
@@ -156,8 +174,22 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         Some(Duration::from_hours(3 * 24))
     }
 
-    /// How long this row may stay in `state`, whose timeout is `declared` on the machine.
+    /// The duration, for this row, of a timeout of `state` that is `declared` on the machine. Use it
+    /// to take a duration from your configuration.
     fn timeout(&self, _row: &RowOf<Self>, _state: Self::State, declared: Duration) -> Duration {
+        declared
+    }
+
+    /// When the timeout that fires `event` in `state` is due for this row. Use it to leave a timeout
+    /// out for some rows, or to work out a moment that no column holds. By default it is what is
+    /// `declared`, with a duration as [`timeout`](Self::timeout) gives it.
+    fn deadline(
+        &self,
+        _row: &RowOf<Self>,
+        _state: Self::State,
+        _event: &EventOf<Self>,
+        declared: Deadline,
+    ) -> Deadline {
         declared
     }
 
@@ -172,6 +204,12 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         None
     }
 
+    /// Which of [`CHANNELS`](Self::CHANNELS) carries the effect, or `None` for the default channel.
+    /// A document's effects keep their order within a channel, and never wait for another channel.
+    fn channel(&self, _effect: &Self::Effect) -> Option<&'static str> {
+        None
+    }
+
     /// Whether the effect's receiver cannot deduplicate. Its handler is then called at most once,
     /// and it becomes a dead letter unless that call is known to have succeeded.
     fn at_most_once(&self, _effect: &Self::Effect) -> bool {
@@ -182,6 +220,17 @@ pub trait Workflow: Sized + Send + Sync + 'static {
 /// The `Refusal` or `Effect` of a workflow that has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Never {}
+
+/// When a timer is due: the answer of [`Workflow::deadline`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Deadline {
+    /// This long after the document entered its state.
+    After(Duration),
+    /// At this moment. If that has passed, the timer fires at once.
+    At(Time),
+    /// This row has no such timer.
+    Never,
+}
 
 /// What is owed for a fact that is late or refused: the answer of [`Workflow::compensate`].
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use super::{Documents, Sweep};
 use crate::engine::command::Action;
 use crate::machine::StateMachine;
 use crate::store::documents::position;
-use crate::store::due;
+use crate::store::timers;
 use crate::{Result, Workflow};
 
 /// What a table holds, by [`Documents::survey`].
@@ -27,8 +27,12 @@ pub struct StateCount<S> {
     pub state: Option<S>,
     /// How many rows.
     pub rows: u64,
-    /// How many of them the state's timeout would hit if their timers were armed.
+    /// How many of them have no timer, though the state has a timeout.
     pub unarmed: u64,
+}
+
+fn has_timeouts(state: impl StateMachine) -> bool {
+    state.timeouts().next().is_some()
 }
 
 impl<W: Workflow> Documents<W> {
@@ -39,41 +43,45 @@ impl<W: Workflow> Documents<W> {
             .table
             .count_values(&reader, position(W::STATE))
             .await?;
-        let timers = match due::count_payloads(&reader, &due::timer_queue(W::NAME)).await {
-            Err(crate::Error::NotMigrated(_)) => Vec::new(),
-            timers => timers?,
-        };
-        let count = |(stored, rows): (Option<String>, i64)| {
+        drop(reader);
+        let mut states = Vec::new();
+        for (stored, rows) in counts {
             let state = stored
                 .as_deref()
                 .and_then(|stored| engine.binding.state(stored));
-            let payload = state.and_then(|state| engine.binding.timer_payload(state));
-            let armed = |payload| {
-                timers
-                    .iter()
-                    .find(|timer| timer.0 == payload)
-                    .map_or(0, |timer| timer.1)
+            let with_timers = match stored
+                .as_deref()
+                .filter(|_| state.is_some_and(has_timeouts))
+            {
+                None => rows,
+                // After an error a session takes no more statements, so each count has its own.
+                Some(stored) => {
+                    match timers::count_in_state(&self.0.context.reader().await?, W::NAME, stored)
+                        .await
+                    {
+                        Err(crate::Error::NotMigrated(_)) => 0,
+                        count => count?,
+                    }
+                }
             };
-            let unarmed = payload.map_or(0, |payload| (rows - armed(payload)).max(0));
-            StateCount {
+            let (rows, unarmed) = (rows as u64, (rows - with_timers).max(0) as u64);
+            states.push(StateCount {
                 stored,
                 state,
-                rows: rows as u64,
-                unarmed: unarmed as u64,
-            }
-        };
-        Ok(Adoption {
-            states: counts.into_iter().map(count).collect(),
-        })
+                rows,
+                unarmed,
+            });
+        }
+        Ok(Adoption { states })
     }
 
-    /// Arms a timer, for the state's full timeout from now, on each row that matches `filter`,
-    /// is in a state with a timeout and has no timer. Nothing else arms an old row.
+    /// Arms the timeouts that are missing on each row that matches `filter`. A duration runs from
+    /// now. Nothing else arms a row from before onceflow, or from before its state had a timeout.
     pub fn arm_timers(&self, filter: impl IntoCondition) -> Sweep<W> {
         let timed = W::State::STATES
             .iter()
             .copied()
-            .filter(|state| state.timeout().is_some());
+            .filter(|&state| has_timeouts(state));
         Sweep::new(
             self,
             self.in_states(timed).add(filter.into_condition()),

@@ -11,15 +11,20 @@ impl Flow {
         Ok(clock::time(self.context.reader().await?.now().await?))
     }
 
-    /// For tests: moves the store's clock forward, for every `Flow` of this process that is on the
-    /// same database. Rules, timers, back-offs, leases, history and retention all see the new time.
+    /// For tests: moves the store's clock forward, for every `Flow` on this database. Rules, timers,
+    /// back-offs, leases, history and retention all see the new time. Another process that is built
+    /// with the `testing` feature sees it when its workers next poll.
     ///
     /// It runs no work by itself. Follow it with [`Workers::drain`](crate::Workers::drain).
     #[cfg(feature = "testing")]
     pub async fn fast_forward(&self, by: std::time::Duration) -> Result<()> {
-        crate::tx::refuse_inside_tx(&self.context)?;
-        self.context.store.clock_offset.advance(by);
-        Ok(())
+        crate::queue::follow_test_clock(&self.context).await?;
+        let offset = &self.context.store.clock_offset;
+        offset.advance(by);
+        let share = async |session: &crate::store::Session| {
+            crate::store::leases::share_clock_offset(session, offset.micros()).await
+        };
+        self.context.autocommit(share).await
     }
 }
 

@@ -1,21 +1,26 @@
 //! The handle for one workflow's documents, and its commands.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use sea_orm::sea_query::{FromValueTuple, ValueTuple};
 
+use super::timer_queue::TimerQueue;
+use super::waiting::Waiting;
 use crate::engine::command::Action;
 use crate::engine::{ActiveOf, EventOf, Runner, Via, document_id};
-use crate::machine::{OutcomeKind, StateMachine};
 use crate::queue::Handler;
-use crate::store::DocumentId;
-use crate::{Error, Fire, IdOf, Key, Once, Result, RowOf, Workflow};
+use crate::store::outbox::Channel;
+use crate::store::{DocumentId, timers};
+use crate::{Fire, IdOf, Key, Once, Result, RowOf, Workflow};
 
 /// A registered workflow's documents. Clones share everything.
-pub struct Documents<W: Workflow>(pub(crate) Runner<W>);
+pub struct Documents<W: Workflow>(pub(crate) Runner<W>, pub(super) Arc<Waiting>);
 
 impl<W: Workflow> Documents<W> {
+    pub(crate) fn new(runner: Runner<W>) -> Self {
+        Self(runner, Arc::default())
+    }
+
     /// A command: an event for one document. Commands that wait together share a transaction, and
     /// each caller has its outcome after COMMIT.
     pub fn fire(&self, id: impl Into<IdOf<W>>, event: EventOf<W>) -> Fire<'static, W> {
@@ -27,7 +32,7 @@ impl<W: Workflow> Documents<W> {
     }
 
     /// Moves a document around the graph and the rules, if it is still in `from`. The history
-    /// marks it, with `who` and `why`, and the timer is reset.
+    /// marks it, with `who` and `why`, and its timeouts start afresh.
     ///
     /// The outcome is `AlreadyDone` if the document is in `to`, and `VersionChanged` in any other state.
     pub fn force(
@@ -58,22 +63,6 @@ impl<W: Workflow> Documents<W> {
         self.0.create(key.into(), row).await
     }
 
-    /// Moves one document's deadline to `after` from now. Returns false if it is not in `state`.
-    pub async fn set_timeout(
-        &self,
-        id: impl Into<IdOf<W>>,
-        state: W::State,
-        after: Duration,
-    ) -> Result<bool> {
-        if state.timeout().is_none() {
-            return Err(Error::Misuse(format!(
-                "{state:?} has no `#[state(timeout(…))]` to set"
-            )));
-        }
-        let set = self.command(document_id::<W>(id), Action::SetTimeout { state, after });
-        Ok(set.await?.kind() == OutcomeKind::Applied)
-    }
-
     /// The workflow that was registered.
     pub fn workflow(&self) -> &W {
         &self.0.engine.binding.workflow
@@ -88,9 +77,18 @@ impl<W: Workflow> Documents<W> {
         Fire::new(Via::Pool(self.0.clone()), document, action)
     }
 
-    /// The primary key that a stored document id stands for.
-    pub(super) fn decode_id(&self, text: &str) -> Result<IdOf<W>> {
-        self.0.engine.table.decode_id(text).map(typed_id::<W>)
+    /// The primary key that a stored document id stands for. One that does not fit the key's type
+    /// must not spoil a whole listing, so it is logged with the `entry` that names it, and left out.
+    pub(super) fn id_for_listing(
+        &self,
+        text: &str,
+        entry: &dyn std::fmt::Display,
+    ) -> Option<IdOf<W>> {
+        let id = self.0.engine.table.decode_id(text).ok();
+        if id.is_none() {
+            tracing::warn!(workflow = W::NAME, document = ?text, %entry, "a listing leaves out an entry whose document id cannot be read");
+        }
+        id.map(typed_id::<W>)
     }
 }
 
@@ -109,11 +107,13 @@ pub(super) fn typed_id<W: Workflow>(id: DocumentId) -> IdOf<W> {
 
 #[async_trait::async_trait]
 impl<W: Workflow> super::Registered for Documents<W> {
-    fn timers(&self) -> Option<Arc<dyn Handler>> {
-        let has_timeouts = W::State::STATES
-            .iter()
-            .any(|state| state.timeout().is_some());
-        has_timeouts.then(|| Arc::new(super::timers::Timers::new(self.clone())) as _)
+    fn channels(&self) -> &[Arc<Channel>] {
+        &self.0.engine.binding.channels
+    }
+
+    fn timer_queue(&self, kind: timers::Kind) -> Arc<dyn Handler> {
+        let documents = self.clone();
+        Arc::new(TimerQueue { documents, kind })
     }
 
     fn parked(&self) -> Arc<dyn Handler> {
@@ -127,7 +127,7 @@ impl<W: Workflow> super::Registered for Documents<W> {
 
 impl<W: Workflow> Clone for Documents<W> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(self.0.clone(), self.1.clone())
     }
 }
 

@@ -55,18 +55,18 @@ impl<W: Workflow> Documents<W> {
         let entries =
             parked::list(&self.0.context.reader().await?, W::NAME, None, limit.into()).await?;
         let decode = |entry: parked::Entry| {
-            Ok(Parked {
-                document: self.decode_id(&entry.id.document)?,
+            Some(Parked {
+                document: self.id_for_listing(&entry.id.document, &entry.event)?,
                 event: entry.event,
                 occurrence: present(entry.occurrence),
-                data: json::from_str("a parked command's data", &entry.data)?,
-                metadata: json::from_str("a parked command's metadata", &entry.metadata)?,
+                data: json::for_listing(&entry.data),
+                metadata: json::object_for_listing(&entry.metadata),
                 at: clock::time(entry.at_micros),
                 deadline: (entry.deadline_micros < parked::NO_DEADLINE)
                     .then(|| clock::time(entry.deadline_micros)),
             })
         };
-        entries.into_iter().map(decode).collect()
+        Ok(entries.into_iter().filter_map(decode).collect())
     }
 
     /// The oldest `limit` facts that wait for a person. Each stays until it is [resolved](Self::resolve).
@@ -84,18 +84,18 @@ impl<W: Workflow> Documents<W> {
         let reader = self.0.context.reader().await?;
         let entries = unsettled::open(&reader, W::NAME, Which::Oldest(limit.into())).await?;
         let decode = |(id, entry): (i64, unsettled::Entry)| {
-            Ok(Unsettled {
+            Some(Unsettled {
                 id,
-                document: self.decode_id(&entry.document)?,
+                document: self.id_for_listing(&entry.document, &id)?,
                 event: entry.event,
                 occurrence: present(entry.occurrence),
                 why: entry.why,
-                data: json::from_str("an unsettled fact's data", &entry.data)?,
-                metadata: json::from_str("an unsettled fact's metadata", &entry.metadata)?,
+                data: json::for_listing(&entry.data),
+                metadata: json::object_for_listing(&entry.metadata),
                 at: clock::time(entry.at_micros),
             })
         };
-        entries.into_iter().map(decode).collect()
+        Ok(entries.into_iter().filter_map(decode).collect())
     }
 
     /// Records that a person has settled a fact, and takes it off the list. It moves no money, and

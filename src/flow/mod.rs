@@ -1,17 +1,22 @@
 //! The handles that users hold.
 
 mod adopt;
+pub(crate) mod backlog;
 mod bulk;
+mod channel;
 mod clock;
-mod dead_letters;
 mod documents;
 mod facts;
+pub(crate) mod failing;
+mod handlers;
 mod leases;
 mod parked;
 mod prune;
 mod queries;
 mod relay;
-mod timers;
+mod timer_queue;
+pub(crate) mod timers;
+mod waiting;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -22,13 +27,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use adopt::{Adoption, StateCount};
+pub use backlog::Backlog;
 pub use bulk::{Outcomes, Progress, Sweep};
-pub use dead_letters::{Backlog, DeadLetter};
+pub use channel::Channel;
 pub use documents::Documents;
 pub use facts::{Parked, Unsettled};
+pub use failing::{DeadLetter, Failing};
+pub use handlers::{Delivery, NextCommand, Notification};
 pub use prune::{Pruned, Retention};
 pub use queries::{Emitted, Transition, Untimely};
-pub use relay::Delivery;
+pub use timers::Timer;
 pub use workers::Workers;
 
 use crate::engine::{Engine, Runner, Scheduler};
@@ -48,8 +56,9 @@ pub struct Flow {
 /// A workflow without its types, for what is done to all of them.
 #[async_trait::async_trait]
 trait Registered: Send + Sync {
-    /// Its timers' handler, if its machine has timeouts.
-    fn timers(&self) -> Option<Arc<dyn crate::queue::Handler>>;
+    fn channels(&self) -> &[Arc<crate::store::outbox::Channel>];
+
+    fn timer_queue(&self, kind: crate::store::timers::Kind) -> Arc<dyn crate::queue::Handler>;
 
     fn parked(&self) -> Arc<dyn crate::queue::Handler>;
 
@@ -98,11 +107,24 @@ impl Flow {
                 W::NAME
             )));
         }
-        let documents = Documents(Runner {
+        // A channel's queue is named `workflow#channel`.
+        let is_channel_of =
+            |a: &str, b: &str| a.strip_prefix(b).is_some_and(|rest| rest.starts_with('#'));
+        if let Some(other) = workflows
+            .keys()
+            .find(|other| is_channel_of(other, W::NAME) || is_channel_of(W::NAME, other))
+        {
+            return Err(Error::Misuse(format!(
+                "the workflows `{other}` and `{}` would share queues; no name may be another's followed by `#`",
+                W::NAME
+            )));
+        }
+        let runner = Runner {
             engine: Engine::register(&self.context.registry, workflow)?,
             context: self.context.clone(),
             scheduler: self.scheduler.clone(),
-        });
+        };
+        let documents = Documents::new(runner);
         workflows.insert(W::NAME, Arc::new(documents.clone()));
         Ok(documents)
     }

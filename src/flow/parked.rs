@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
 
 use super::Documents;
 use crate::engine::command::{Action, Origin};
 use crate::engine::plan::ParkedRequest;
 use crate::machine::OutcomeKind;
-use crate::queue::{Claim, Ending, Handler, Report};
+use crate::queue::{Claim, ClaimEnd, Handler, Work};
 use crate::store::parked::{self, Entry};
 use crate::store::unsettled::{self, Why};
 use crate::store::{Lock, Session, due, occurrences};
@@ -21,6 +21,10 @@ pub(super) struct ParkedCommands<W: Workflow>(pub Documents<W>);
 
 #[async_trait::async_trait]
 impl<W: Workflow> Handler for ParkedCommands<W> {
+    fn watches_documents(&self) -> bool {
+        true
+    }
+
     /// Compares each document with where it stood when its commands were judged. A transition
     /// therefore costs nothing, and it does not matter what code moved or inserted the row.
     async fn find_work(&self) -> Result<()> {
@@ -50,17 +54,22 @@ impl<W: Workflow> Handler for ParkedCommands<W> {
         }
     }
 
-    fn handle(self: Arc<Self>, claim: Claim) -> BoxFuture<'static, Report> {
-        Box::pin(async move {
-            match self.judge_all(&claim.entry.document).await {
-                Ok(None) => Report::new(claim.entry.pending, Ending::Done),
-                Ok(Some(deadline)) => Report::new(0, Ending::Until(deadline)),
-                Err(error @ (Error::Encoding(_) | Error::UnknownState { .. })) => {
-                    Report::new(0, Ending::Passed(error.to_string()))
+    async fn prepare(self: Arc<Self>, _: &Session, claims: Vec<Claim>) -> Result<Vec<Work>> {
+        let work = |claim: Claim| {
+            let parked = self.clone();
+            let judge = async move {
+                match parked.judge_all(&claim.entry.document).await {
+                    Ok(None) => ClaimEnd::Replace(None),
+                    Ok(Some(deadline)) => ClaimEnd::WaitUntil(deadline),
+                    Err(error @ (Error::Encoding(_) | Error::UnknownState { .. })) => {
+                        ClaimEnd::NotUnderstood(error.to_string())
+                    }
+                    Err(error) => ClaimEnd::failed(error),
                 }
-                Err(error) => Report::new(0, Ending::Failed(error.to_string())),
-            }
-        })
+            };
+            judge.map(Into::into).boxed()
+        };
+        Ok(claims.into_iter().map(work).collect())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::engine::document_id;
 use crate::machine::StateMachine;
 use crate::store::{
     DocumentId, Lock, Session, clock, delete_records, due, history, leases, outbox, receipts,
-    summaries, unsettled,
+    summaries, timers, unsettled,
 };
 use crate::{Cause, Error, IdOf, Result, Tx, Workflow, locked};
 
@@ -200,12 +200,11 @@ async fn with_pending_work<W: Workflow>(
     session: &Session,
     documents: &[&str],
 ) -> Result<Vec<String>> {
-    let mut pending = Vec::new();
-    for queue in [due::effect_queue, due::timer_queue, due::parked_queue] {
-        let entries = due::find(session, &queue(W::NAME), documents, Lock::None).await?;
-        pending.extend(entries.iter().map(|entry| entry.document.to_string()));
-    }
-    Ok(pending)
+    let entries = due::of_documents(session, W::NAME, documents).await?;
+    Ok(entries
+        .iter()
+        .map(|entry| entry.document.to_string())
+        .collect())
 }
 
 impl<W: Workflow> Documents<W> {
@@ -231,12 +230,15 @@ impl<W: Workflow> Documents<W> {
             } else if !table.shows_every_row(session).await? {
                 return cannot("a row policy or a view may be hiding its row");
             }
+            let drop_timers =
+                |kind: timers::Kind| due::delete(session.dialect, &kind.queue(W::NAME), &[text]);
             session
-                .execute_all(Vec::from_iter(due::delete(
-                    session.dialect,
-                    &due::timer_queue(W::NAME),
-                    &[text],
-                )))
+                .execute_all(
+                    timers::Kind::BOTH
+                        .into_iter()
+                        .filter_map(drop_timers)
+                        .collect(),
+                )
                 .await?;
             if !with_pending_work::<W>(session, &[text]).await?.is_empty() {
                 return cannot("it has effects to deliver or parked commands");

@@ -8,7 +8,7 @@ use crate::engine::{Engine, EventOf, document_id};
 use crate::json;
 use crate::machine::{OutcomeKind, StateMachine, Verdict};
 use crate::store::{DocumentId, Lock, Session, clock, history, outbox, untimely};
-use crate::{Cause, Error, Fate, IdOf, Metadata, Result, Time, Tx, Workflow};
+use crate::{Cause, Fate, IdOf, Metadata, Result, Time, Tx, Workflow};
 
 /// A row of a document's history.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -69,6 +69,10 @@ pub struct Emitted<E> {
     pub effect: E,
     /// What has become of it.
     pub fate: Fate,
+    /// For one that is settled, how many tries failed first.
+    pub failures: u32,
+    /// For one that is settled, its last failure, or why it was discarded.
+    pub error: Option<String>,
     /// When it was emitted.
     pub at: Time,
 }
@@ -84,19 +88,17 @@ async fn read_history<W: Workflow>(
 ) -> Result<Vec<Transition>> {
     let document = engine.table.as_stored(session, id).await?;
     let entries = history::of_document(session, W::NAME, &document).await?;
-    let decode = |entry: history::Entry| {
-        Ok(Transition {
-            cause: entry.cause,
-            event: present(entry.event),
-            from: Some(entry.from).filter(|_| entry.cause != Cause::Create),
-            to: entry.to,
-            occurrence: present(entry.occurrence),
-            data: json::from_str("a history row's data", &entry.data)?,
-            metadata: json::from_str("a history row's metadata", &entry.metadata)?,
-            at: clock::time(entry.at_micros),
-        })
+    let decode = |entry: history::Entry| Transition {
+        cause: entry.cause,
+        event: present(entry.event),
+        from: Some(entry.from).filter(|_| entry.cause != Cause::Create),
+        to: entry.to,
+        occurrence: present(entry.occurrence),
+        data: json::for_listing(&entry.data),
+        metadata: json::object_for_listing(&entry.metadata),
+        at: clock::time(entry.at_micros),
     };
-    entries.into_iter().map(decode).collect()
+    Ok(entries.into_iter().map(decode).collect())
 }
 
 impl Tx {
@@ -172,37 +174,38 @@ impl<W: Workflow> Documents<W> {
         };
         let records = untimely::list(&reader, W::NAME, document.as_deref(), limit.into()).await?;
         let decode = |record: untimely::Record| {
-            Ok(Untimely {
-                document: self.decode_id(&record.document)?,
+            Some(Untimely {
+                document: self.id_for_listing(&record.document, &record.mark.event)?,
                 event: record.mark.event,
                 occurrence: present(record.mark.occurrence),
                 outcome: record.mark.outcome,
-                reason: present(record.ruling.reason)
-                    .map(|reason| json::from_str("a recorded refusal", &reason))
-                    .transpose()?,
+                reason: present(record.ruling.reason).map(|reason| json::for_listing(&reason)),
                 uncertain: record.ruling.uncertain,
                 state: record.state,
-                data: json::from_str("a recorded command's data", &record.data)?,
-                metadata: json::from_str("a recorded command's metadata", &record.metadata)?,
+                data: json::for_listing(&record.data),
+                metadata: json::object_for_listing(&record.metadata),
                 at: clock::time(record.at_micros),
             })
         };
-        records.into_iter().map(decode).collect()
+        Ok(records.into_iter().filter_map(decode).collect())
     }
 
     /// A document's effects in order: those that are settled and not yet pruned, then the pending ones.
+    /// One that this version cannot decode is left out; [`failing`](Self::failing) gives its JSON.
     pub async fn effects(&self, id: impl Into<IdOf<W>>) -> Result<Vec<Emitted<W::Effect>>> {
         let (id, reader) = (document_id::<W>(id)?, self.0.context.reader().await?);
         let document = self.0.engine.table.as_stored(&reader, id).await?;
         let effects = outbox::of_document(&reader, W::NAME, &document).await?;
-        let decode = |(id, json, fate, at): (_, String, _, _)| {
-            Ok::<_, Error>(Emitted {
-                id,
-                effect: json::from_str("a stored effect", &json)?,
-                fate,
-                at: clock::time(at),
+        let decode = |listed: outbox::Listed| {
+            Some(Emitted {
+                id: listed.id,
+                effect: json::from_str("a stored effect", &listed.json).ok()?,
+                fate: listed.fate,
+                failures: listed.failures as u32,
+                error: listed.error,
+                at: clock::time(listed.emitted_micros),
             })
         };
-        effects.into_iter().map(decode).collect()
+        Ok(effects.into_iter().filter_map(decode).collect())
     }
 }

@@ -1,240 +1,309 @@
-//! Hands each document's effects to the application's handler, in order.
+//! Hands each document's effects on one channel to the application's handler, in order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use serde_json::Value;
-use uuid::Uuid;
 
-use super::Documents;
-use crate::queue::{Claim, Ending, Handler, Report};
-use crate::store::outbox::{self, Guarantee, Pending};
-use crate::store::{Lock, Session, Sql, clock, due};
-use crate::{Error, Failure, Fate, IdOf, Result, Time, Tx, Workflow};
+use super::handlers::{Call, Receiver, Unfit};
+use crate::engine::nested::Unattended;
+use crate::queue::{Claim, ClaimEnd, Failure, Handler, Report, Wish, Work, storable};
+use crate::store::outbox::{self, Channel, Guarantee, Pending, Settled};
+use crate::store::{Session, clock};
+use crate::tx::Context;
+use crate::{Error, Fate, Result, Tx};
 
-/// Documents with up to this many effects are read together, and others one by one.
-const FEW_EFFECTS: i64 = 8;
-const MAX_EFFECTS_PER_CLAIM: i64 = 128;
+/// Documents with up to this many effects are read together, with their claims.
+const FEW_EFFECTS: i64 = 4;
+const MAX_EFFECTS_PER_READ: usize = 128;
 
 /// After this long a claim stores what it has delivered, so a crash repeats little.
 const MAX_UNSTORED: Duration = Duration::from_millis(200);
 
-/// About five minutes of back-off.
-const PASSES_FOR_UNKNOWN_FIELDS: i64 = 12;
-
-/// An effect, as its handler receives it.
-#[non_exhaustive]
-pub struct Delivery<W: Workflow> {
-    /// The same on every try. Use it as the receiver's idempotency key, or as the key of the
-    /// command that reports the result.
-    pub id: Uuid,
-    /// The document that emitted it.
-    pub document: IdOf<W>,
-    /// The effect.
-    pub effect: W::Effect,
-    /// How many tries are known to have failed. A crash is not counted.
-    pub failures: u32,
-    /// When it was emitted.
-    pub at: Time,
-}
-
-pub(super) type Deliver<W> =
-    Arc<dyn Fn(Delivery<W>) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
-
-pub(super) struct Relay<W: Workflow> {
-    pub documents: Documents<W>,
-    pub deliver: Deliver<W>,
+pub(super) struct Relay {
+    pub context: Arc<Context>,
+    pub channel: Arc<Channel>,
+    /// The handlers of all channels, by queue.
+    pub receivers: Arc<HashMap<String, Arc<dyn Receiver>>>,
     pub timeout: Duration,
 }
 
 #[async_trait::async_trait]
-impl<W: Workflow> Handler for Relay<W> {
-    async fn load(&self, session: &Session, claims: &mut [Claim]) -> Result<()> {
+impl Handler for Relay {
+    async fn prepare(self: Arc<Self>, session: &Session, claims: Vec<Claim>) -> Result<Vec<Work>> {
         let few = claims
             .iter()
             .filter(|claim| claim.entry.pending <= FEW_EFFECTS);
         let few: Vec<_> = few.map(|claim| &*claim.entry.document).collect();
-        let mut effects = HashMap::<_, Vec<_>>::new();
-        for effect in outbox::all_pending(session, W::NAME, &few).await? {
+        let mut effects = HashMap::<_, VecDeque<_>>::new();
+        for effect in outbox::all_pending(session, &self.channel, &few).await? {
             effects
                 .entry(effect.document.clone())
                 .or_default()
-                .push(effect);
+                .push_back(effect);
         }
-        for Claim {
-            entry,
-            effects: loaded,
-            ..
-        } in claims
-        {
-            *loaded = match entry.pending <= FEW_EFFECTS {
-                true => effects.remove(&entry.document).unwrap_or_default(),
-                false => {
-                    outbox::first_pending(session, W::NAME, &entry.document, MAX_EFFECTS_PER_CLAIM)
-                        .await?
-                }
-            };
-        }
-        Ok(())
-    }
-
-    fn handle(self: Arc<Self>, mut claim: Claim) -> BoxFuture<'static, Report> {
-        Box::pin(async move {
-            let effects = std::mem::take(&mut claim.effects);
-            // With none, the row counts effects that someone has deleted.
-            let mut report = Report::new(
-                if effects.is_empty() {
-                    claim.entry.pending
-                } else {
-                    0
-                },
-                Ending::Done,
-            );
-            let started = Instant::now();
-            for effect in effects {
-                if let Err(ending) = self.deliver(&claim, &effect).await {
-                    report.ending = ending;
-                    break;
-                }
-                report.finished += 1;
-                report.delivered.push(effect);
-                (claim.entry.failures, claim.entry.passes) = (0, 0);
-                if started.elapsed() > MAX_UNSTORED || !claim.is_held() {
-                    break;
-                }
-            }
-            metrics::counter!("onceflow_effects_delivered_total", "workflow" => W::NAME)
-                .increment(report.delivered.len() as u64);
-            report
-        })
-    }
-
-    fn store(&self, session: &Session, delivered: &[&Pending], now: i64) -> Vec<Sql> {
-        outbox::settle(session.dialect, W::NAME, delivered, Fate::Delivered, now)
+        let work = |claim: Claim| {
+            let loaded = effects.remove(&claim.entry.document).unwrap_or_default();
+            Run::new(self.clone(), claim).deliver_all(loaded).boxed()
+        };
+        Ok(claims.into_iter().map(work).collect())
     }
 }
 
-impl<W: Workflow> Relay<W> {
-    async fn deliver(&self, claim: &Claim, pending: &Pending) -> Result<(), Ending> {
-        let effect = decode::<W>(&pending.json, claim.entry.passes).map_err(Ending::Passed)?;
-        let document = self
-            .documents
-            .decode_id(&pending.document)
-            .map_err(|error| Ending::Passed(error.to_string()))?;
-        match pending.guarantee {
-            Guarantee::AtLeastOnce => {}
-            Guarantee::AtMostOnce => self.mark_started(claim, pending).await?,
-            Guarantee::Started => {
-                return Err(Ending::Dead(
+/// The work on one claim.
+struct Run {
+    relay: Arc<Relay>,
+    claim: Claim,
+    report: Report,
+}
+
+impl Run {
+    fn new(relay: Arc<Relay>, claim: Claim) -> Self {
+        let first_try_micros = Some(claim.entry.first_try_micros);
+        let report = Report {
+            first_try_micros,
+            ..ClaimEnd::Done.into()
+        };
+        Self {
+            relay,
+            claim,
+            report,
+        }
+    }
+
+    async fn deliver_all(mut self, loaded: VecDeque<Pending>) -> Report {
+        if let Err(end) = self.deliver_in_order(loaded).await {
+            self.report.end = end;
+        }
+        let workflow = self.relay.channel.workflow.clone();
+        let delivered = self
+            .report
+            .settled
+            .iter()
+            .filter(|effect| effect.fate == Fate::Delivered);
+        metrics::counter!("onceflow_effects_delivered_total", "workflow" => workflow)
+            .increment(delivered.count() as u64);
+        self.report
+    }
+
+    async fn deliver_in_order(&mut self, mut loaded: VecDeque<Pending>) -> Result<(), ClaimEnd> {
+        let started = Instant::now();
+        loop {
+            if loaded.is_empty() {
+                loaded = self.read_more().await.map_err(ClaimEnd::failed)?.into();
+            }
+            let Some(effect) = loaded.pop_front() else {
+                self.report.missing = self.claim.entry.pending - self.report.settled.len() as i64;
+                return Ok(());
+            };
+            self.deliver(effect).await?;
+            let is_last = self.report.settled.len() as i64 >= self.claim.entry.pending;
+            if is_last
+                || self.claim.is_for_one_item
+                || started.elapsed() > MAX_UNSTORED
+                || !self.claim.is_held()
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Reads one more than have been delivered, so a slow handler leaves few to be read again.
+    async fn read_more(&self) -> Result<Vec<Pending>> {
+        let (settled, reader) = (&self.report.settled, self.relay.context.reader().await?);
+        let after = settled.last().map_or(0, |effect| effect.position);
+        let limit = (settled.len() + 1).min(MAX_EFFECTS_PER_READ) as i64;
+        outbox::pending_after(
+            &reader,
+            &self.relay.channel,
+            &self.claim.entry.document,
+            after,
+            limit,
+        )
+        .await
+    }
+
+    /// Adds the effect to the report's settled ones, or gives the reason to stop.
+    async fn deliver(&mut self, mut effect: Pending) -> Result<(), ClaimEnd> {
+        self.refuse_after_window()?;
+        let Call {
+            result,
+            mut next_command,
+        } = self.prepare_call(&mut effect).await?;
+        match effect.guarantee {
+            Some(Guarantee::AtLeastOnce) => {}
+            Some(Guarantee::AtMostOnce) => self.mark_started(&effect).await?,
+            Some(Guarantee::Started) => {
+                return Err(ClaimEnd::Dead(
                     "its fate is unknown: a relay stopped while delivering it".into(),
                 ));
             }
+            None => return Err(ClaimEnd::NotUnderstood("its row cannot be read".into())),
         }
-        let (failures, at) = (claim.entry.failures as u32, clock::time(pending.at_micros));
-        let delivery = Delivery {
-            id: pending.id,
-            document,
-            effect,
-            failures,
-            at,
+        let first_try = self.report.first_try_micros.filter(|&micros| micros > 0);
+        self.report.first_try_micros = first_try.or(Some(self.claim.at_micros));
+        let timeout = self.relay.timeout;
+        let too_slow = |_| {
+            Ok(Err(Failure::retry(format!(
+                "the handler took longer than {timeout:?}"
+            ))))
         };
-        let call = AssertUnwindSafe(async { (self.deliver)(delivery).await }).catch_unwind();
-        let ending = match tokio::time::timeout(self.timeout, call).await {
-            Ok(Ok(Ok(()))) => return Ok(()),
-            Ok(Ok(Err(failure))) => failure.into(),
-            Ok(Err(panic)) => Ending::Panicked(Error::from_panic(panic).to_string()),
-            Err(_) => Ending::Failed(format!("the handler took longer than {:?}", self.timeout)),
-        };
-        Err(match ending {
-            Ending::Failed(why) | Ending::Panicked(why)
-                if pending.guarantee == Guarantee::AtMostOnce =>
-            {
-                Ending::Dead(format!("its fate is unknown: {why}"))
+        let result = tokio::time::timeout(timeout, AssertUnwindSafe(result).catch_unwind()).await;
+        let ended = match (result.unwrap_or_else(too_slow), next_command.try_recv()) {
+            (Ok(Ok(())), Ok(command)) => self.settle_with(&effect, command).await,
+            (Ok(Ok(())), Err(_)) => {
+                self.settle(&effect, None);
+                return Ok(());
             }
-            ending => ending,
+            (Ok(Err(Failure { reason, wish })), _) => {
+                let (queue, reason) = (&self.relay.channel.queue, storable(&reason));
+                self.report.has_handlers_reason = !matches!(wish, Wish::Discard);
+                match wish {
+                    Wish::Retry(least) => ClaimEnd::Failed(reason, least),
+                    Wish::AskAPerson => ClaimEnd::Dead(reason),
+                    Wish::Discard => {
+                        tracing::info!(queue, document = ?effect.document, ?reason, "a handler discarded an effect");
+                        self.settle(&effect, Some(reason));
+                        return Ok(());
+                    }
+                }
+            }
+            (Err(panic), _) => ClaimEnd::Panicked(Error::from_panic(panic).to_string()),
+        };
+        Err(match ended {
+            ClaimEnd::Failed(why, _) | ClaimEnd::Panicked(why)
+                if effect.guarantee == Some(Guarantee::AtMostOnce) =>
+            {
+                ClaimEnd::Dead(format!("its fate is unknown: {why}"))
+            }
+            ended => ended,
         })
     }
 
-    /// Commits the mark before the call, and only while the claim is still this relay's.
-    async fn mark_started(&self, claim: &Claim, pending: &Pending) -> Result<(), Ending> {
-        let mark = async |tx: &Tx| {
-            let held = due::find(
-                tx.session(),
-                &due::effect_queue(W::NAME),
-                &[&pending.document],
-                Lock::Wait,
-            )
-            .await?;
-            let is_ours = held.iter().any(|entry| entry.claim == claim.entry.claim);
-            if is_ours {
-                outbox::set_guarantee(tx.session(), W::NAME, pending, Guarantee::Started).await?;
-            }
-            Ok::<_, Error>(is_ours)
+    /// The receiver may have forgotten the effect's id by now, and would act on it a second time.
+    fn refuse_after_window(&self) -> Result<(), ClaimEnd> {
+        let window = self.claim.queue.pace.retry_window;
+        let first_try = self.report.first_try_micros.filter(|&micros| micros > 0);
+        if first_try.is_none_or(|micros| self.claim.at_micros < micros + clock::micros(window)) {
+            return Ok(());
+        }
+        let last = Some(&*self.claim.entry.error).filter(|error| !error.is_empty());
+        Err(ClaimEnd::Dead(format!(
+            "not delivered within {} of its first try: {}",
+            humantime::format_duration(window),
+            last.unwrap_or("a relay stopped while delivering it"),
+        )))
+    }
+
+    async fn prepare_call(&self, effect: &mut Pending) -> Result<Call, ClaimEnd> {
+        let Relay {
+            context,
+            channel,
+            receivers,
+            ..
+        } = &*self.relay;
+        let json = outbox::take_json(context.reader(), channel, effect).await;
+        let json = json.map_err(ClaimEnd::failed)?;
+        let prepare = |queue: &str| match receivers.get(queue) {
+            Some(receiver) => receiver.prepare(effect, &json, self.failures() as u32),
+            None => Err(Unfit::Moved(queue.to_owned())),
         };
-        match Tx::run(&self.documents.0.context, mark).await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Ending::Done),
-            Err(error) => Err(Ending::Failed(error.to_string())),
+        // An effect that was written before its kind got another channel goes to that one's handler.
+        let prepared = prepare(&channel.queue).or_else(|unfit| match unfit {
+            Unfit::Moved(queue) => prepare(&queue),
+            unfit => Err(unfit),
+        });
+        prepared
+            .map_err(|unfit| match unfit {
+                Unfit::Moved(queue) => {
+                    format!("it now belongs to `{queue}`, which this process has no handler for")
+                }
+                Unfit::Unreadable(error) => error.to_string(),
+            })
+            .map_err(ClaimEnd::NotUnderstood)
+    }
+
+    /// Only the first effect of a claim can have been tried before.
+    fn failures(&self) -> i64 {
+        if self.report.settled.is_empty() {
+            self.claim.entry.failures
+        } else {
+            0
         }
     }
-}
 
-/// An effect with a field that this version would drop was probably written by a newer one, so it
-/// is left for a while. After that the field is taken to have been removed on purpose.
-fn decode<W: Workflow>(json: &str, passes: i64) -> Result<W::Effect, String> {
-    let effect = serde_json::from_str(json)
-        .map_err(|error| format!("this version cannot decode it: {error}"))?;
-    if passes >= PASSES_FOR_UNKNOWN_FIELDS
-        || serde_json::to_string(&effect).is_ok_and(|again| again == json)
-    {
-        return Ok(effect);
+    /// `discarded` is the handler's reason for dropping the effect, if it did.
+    fn settle(&mut self, effect: &Pending, discarded: Option<String>) {
+        let failures = self.failures();
+        let last_error = (failures > 0).then(|| self.claim.entry.error.clone());
+        self.report.first_try_micros = Some(0);
+        self.report.settled.push(Settled {
+            document: effect.document.clone(),
+            position: effect.position,
+            fate: if discarded.is_some() {
+                Fate::Discarded
+            } else {
+                Fate::Delivered
+            },
+            failures,
+            error: discarded.or(last_error).unwrap_or_default(),
+        });
     }
-    match (serde_json::from_str(json), serde_json::to_value(&effect)) {
-        (Ok(stored), Ok(kept)) if drops_fields(&stored, &kept) => {
-            Err("it has a field that this version does not know".into())
+
+    /// Commits the handler's command together with this claim's report, which ends the claim.
+    async fn settle_with(&mut self, effect: &Pending, command: Arc<dyn Unattended>) -> ClaimEnd {
+        let before = self.report.clone();
+        self.settle(effect, None);
+        let (claim, report) = (&self.claim, &self.report);
+        // The document is locked before its row in the queue, as in every command.
+        let commit = async |tx: &Tx| {
+            if let Some(why) = command.clone().run_in(tx).await? {
+                return Err(Stopped(ClaimEnd::Dead(format!(
+                    "its handler's command was {why}"
+                ))));
+            }
+            match claim.complete(tx.session(), report).await? {
+                true => Ok(()),
+                false => Err(Stopped(ClaimEnd::Done)),
+            }
+        };
+        match Tx::run(&self.relay.context, commit).await {
+            Ok(()) => ClaimEnd::AlreadyStored,
+            Err(Stopped(end)) => {
+                self.report = before;
+                end
+            }
         }
-        _ => Ok(effect),
     }
-}
 
-fn drops_fields(stored: &Value, kept: &Value) -> bool {
-    match (stored, kept) {
-        (Value::Object(stored), Value::Object(kept)) => stored.iter().any(|(name, value)| {
-            let is_renamed = || {
-                kept.iter()
-                    .any(|(new, kept)| !stored.contains_key(new) && kept == value)
-            };
-            kept.get(name).map_or_else(
-                || !value.is_null() && !is_renamed(),
-                |kept| drops_fields(value, kept),
+    /// Commits the mark before the call, and only while the claim is still this relay's.
+    async fn mark_started(&self, effect: &Pending) -> Result<(), ClaimEnd> {
+        let mark = async |tx: &Tx| {
+            self.claim
+                .lock(tx.session())
+                .await?
+                .ok_or(Stopped(ClaimEnd::Done))?;
+            Ok(outbox::set_guarantee(
+                tx.session(),
+                &self.relay.channel,
+                effect,
+                Guarantee::Started,
             )
-        }),
-        (Value::Array(stored), Value::Array(kept)) => stored
-            .iter()
-            .zip(kept)
-            .any(|(stored, kept)| drops_fields(stored, kept)),
-        _ => false,
+            .await?)
+        };
+        Tx::run(&self.relay.context, mark)
+            .await
+            .map_err(|Stopped(end)| end)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
+/// Rolls a transaction back, and says how the claim ends.
+struct Stopped(ClaimEnd);
 
-    #[test]
-    fn an_added_field_is_dropped_and_a_renamed_one_is_not() {
-        let kept = json!({"Refund": {"cents": 1}});
-        for (stored, is_dropped) in [
-            (json!({"Refund": {"cents": 1, "currency": "EUR"}}), true),
-            (json!({"Refund": {"cents": 1, "currency": null}}), false),
-            (json!({"Refund": {"amount": 1}}), false),
-            (json!({"Repay": {"cents": 1}}), false),
-        ] {
-            assert_eq!(super::drops_fields(&stored, &kept), is_dropped, "{stored}");
-        }
+impl From<Error> for Stopped {
+    fn from(error: Error) -> Self {
+        Self(ClaimEnd::failed(error))
     }
 }

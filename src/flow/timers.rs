@@ -1,120 +1,156 @@
-//! Fires due timers as ordinary commands.
+//! Reading, moving and scheduling a document's timers.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-
-use futures_util::future::BoxFuture;
+use std::time::Duration;
 
 use super::Documents;
-use super::parked::ParkedCommands;
-use crate::engine::command::Action;
-use crate::machine::StateMachine;
-use crate::queue::{Claim, Ending, Handler, Report};
-use crate::store::{DocumentId, Lock, Session, due};
-use crate::{Error, Outcome, Result, Workflow};
+use crate::engine::command::{Action, Scheduling};
+use crate::engine::{Via, document_id};
+use crate::machine::{Graph, OutcomeKind, StateMachine};
+use crate::store::timers::{Kind, Timers};
+use crate::store::{Lock, Session, clock, due};
+use crate::{Deadline, Error, EventOf, Fire, IdOf, Result, RowOf, Time, Workflow, json};
 
-pub(super) struct Timers<W: Workflow> {
-    documents: Documents<W>,
-    /// The timers that this version of the machine knows, by payload.
-    states: HashMap<String, W::State>,
+/// A timeout or a scheduled command that has yet to fire.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Timer {
+    /// A scheduled command's name, or a [timeout's](crate::machine::Timeout::name).
+    pub name: String,
+    /// The stored name of the event that it fires.
+    pub event: String,
+    /// A scheduled command's event, as serde writes it. A timeout has none.
+    pub scheduled: Option<serde_json::Value>,
+    /// When it is due.
+    pub at: Time,
+    /// Why it is a dead letter, if it is one.
+    pub error: Option<String>,
 }
 
-impl<W: Workflow> Timers<W> {
-    pub fn new(documents: Documents<W>) -> Self {
-        let timer = |&state| Some((documents.0.engine.binding.timer_payload(state)?, state));
-        Self {
-            states: W::State::STATES.iter().filter_map(timer).collect(),
-            documents,
-        }
+/// A document's timers in the order in which they fire.
+pub(crate) async fn of_document(
+    session: &Session,
+    workflow: &str,
+    document: &str,
+) -> Result<Vec<Timer>> {
+    let [scheduled, timeouts] = Kind::BOTH.map(|kind| kind.queue(workflow));
+    let rows = due::find(session, &[&scheduled, &timeouts], &[document], Lock::None).await?;
+    let lists = rows.iter().filter_map(|row| Timers::of(row).ok());
+    let listed = lists.flat_map(|timers| timers.list).map(|timer| Timer {
+        event: timer.event_name().to_owned(),
+        scheduled: timer
+            .command
+            .map(|command| json::for_listing(&command.json)),
+        at: clock::time(timer.due_micros),
+        name: timer.name,
+        error: timer.error,
+    });
+    let mut timers: Vec<_> = listed.collect();
+    timers.sort_by_key(|timer| (timer.at, timer.scheduled.is_none()));
+    Ok(timers)
+}
+
+impl<W: Workflow> Documents<W> {
+    /// A document's timeouts and scheduled commands, in the order in which they fire.
+    pub async fn timers(&self, id: impl Into<IdOf<W>>) -> Result<Vec<Timer>> {
+        let (id, reader) = (document_id::<W>(id)?, self.0.context.reader().await?);
+        let document = self.0.engine.table.as_stored(&reader, id).await?;
+        of_document(&reader, W::NAME, &document).await
     }
 
-    async fn fire(
+    /// Sends `event` to a document at the moment `at`, whatever state it is in by then. It takes the
+    /// place of any of the document's scheduled commands with the same `name`.
+    ///
+    /// The outcome is `Applied` once it is stored. Its metadata goes with the event.
+    ///
+    /// ```no_run
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
+    /// # async fn example(flow: Flow, orders: Documents<Orders>) -> Result<()> {
+    /// let tomorrow = flow.now().await? + Duration::from_hours(24);
+    /// orders.schedule(42, "goodwill", tomorrow, OrderEvent::Refund { cents: 500 }).await?.applied()?;
+    /// # Ok(()) } fn main() {}
+    /// ```
+    pub fn schedule(
         &self,
-        Claim {
-            entry,
-            has_parked_commands,
-            ..
-        }: Claim,
-    ) -> Ending {
-        let known = self
-            .states
-            .get(&entry.payload)
-            .and_then(|&state| Some((state, state.timeout()?.event)));
-        let Some((state, event)) = known else {
-            return Ending::Passed(format!("this version has no timeout {}", entry.payload));
-        };
-        let document = self.documents.0.engine.table.decode_id(&entry.document);
-        if has_parked_commands {
-            // A payment that came early goes before the timeout that would expire its order. One
-            // that fails by its own rules is left to its own queue.
-            let parked = ParkedCommands(self.documents.clone());
-            if let Err(error) = parked.judge_all(&entry.document).await
-                && error.is_transient()
-            {
-                return Ending::Failed(error.to_string());
-            }
-        }
-        match self
-            .documents
-            .command(
-                document.clone(),
-                Action::Timeout {
-                    event,
-                    state,
-                    claim: entry.claim,
-                },
-            )
-            .await
-        {
-            Ok(Outcome::Applied { .. }) => Ending::Settled,
-            Ok(Outcome::Refused { reason, .. }) => Ending::Dead(format!("refused: {reason:?}")),
-            Ok(Outcome::NotFound { .. }) => match self.is_deleted(document).await {
-                Ok(true) => Ending::Done,
-                Ok(false) => Ending::Hidden,
-                Err(error) => Ending::Failed(error.to_string()),
+        id: impl Into<IdOf<W>>,
+        name: impl Into<String>,
+        at: Time,
+        event: EventOf<W>,
+    ) -> Fire<'static, W> {
+        self.scheduling(
+            id,
+            Scheduling {
+                name: name.into(),
+                command: Some((at, event)),
             },
-            // The timer is from an earlier visit.
-            Ok(_) => Ending::Done,
-            Err(error @ Error::UnknownState { .. }) => Ending::Passed(error.to_string()),
-            Err(error @ Error::Panicked(_)) => Ending::Panicked(error.to_string()),
-            Err(error @ (Error::Misuse(_) | Error::Limit { .. })) => {
-                Ending::Dead(error.to_string())
+        )
+    }
+
+    /// Cancels a scheduled command. The outcome is `AlreadyDone` if the document has none with this
+    /// name, which may be because it has fired.
+    pub fn unschedule(&self, id: impl Into<IdOf<W>>, name: impl Into<String>) -> Fire<'static, W> {
+        self.scheduling(
+            id,
+            Scheduling {
+                name: name.into(),
+                command: None,
+            },
+        )
+    }
+
+    fn scheduling(&self, id: impl Into<IdOf<W>>, scheduling: Scheduling<W>) -> Fire<'static, W> {
+        Fire::new(
+            Via::Pool(self.0.clone()),
+            document_id::<W>(id),
+            Action::Schedule(scheduling),
+        )
+    }
+
+    /// Makes a [timer](Self::timers) due at another moment. Returns false if the document's state
+    /// has no timeout with this name, and the document no scheduled command.
+    pub async fn move_timer(&self, id: impl Into<IdOf<W>>, name: &str, to: Time) -> Result<bool> {
+        self.set_deadline(id, name, Deadline::At(to), None).await
+    }
+
+    /// Moves the deadline of a state's only timeout to `after` from now. Returns false if the
+    /// document is not in `state`.
+    pub async fn set_timeout(
+        &self,
+        id: impl Into<IdOf<W>>,
+        state: W::State,
+        after: Duration,
+    ) -> Result<bool> {
+        match W::State::graph().timeouts(state.state_index()) {
+            [only] => {
+                self.set_deadline(id, only.name, Deadline::After(after), Some(state))
+                    .await
             }
-            Err(error) => Ending::Failed(error.to_string()),
+            [] => Err(Error::Misuse(format!(
+                "{state:?} has no `#[state(timeout(…))]` to set"
+            ))),
+            _ => Err(Error::Misuse(format!(
+                "{state:?} has several timeouts; name one to `move_timer`"
+            ))),
         }
     }
 
-    /// A row that is soft-deleted, or that a policy or a view may be hiding, can come back.
-    async fn is_deleted(&self, document: Result<DocumentId>) -> Result<bool> {
-        let (table, reader) = (
-            &self.documents.0.engine.table,
-            self.documents.0.context.reader().await?,
-        );
-        let is_absent = table
-            .read(&reader, &[&document?], Lock::None)
-            .await?
-            .is_empty();
-        Ok(is_absent && table.shows_every_row(&reader).await?)
-    }
-}
-
-#[async_trait::async_trait]
-impl<W: Workflow> Handler for Timers<W> {
-    async fn load(&self, session: &Session, claims: &mut [Claim]) -> Result<()> {
-        let documents: Vec<_> = claims.iter().map(|claim| &*claim.entry.document).collect();
-        let parked =
-            due::find(session, &due::parked_queue(W::NAME), &documents, Lock::None).await?;
-        let parked: HashSet<_> = parked.into_iter().map(|entry| entry.document).collect();
-        for claim in claims {
-            claim.has_parked_commands = parked.contains(&claim.entry.document);
-        }
-        Ok(())
+    async fn set_deadline(
+        &self,
+        id: impl Into<IdOf<W>>,
+        name: &str,
+        to: Deadline,
+        only_in: Option<W::State>,
+    ) -> Result<bool> {
+        let action = Action::MoveTimer {
+            name: name.to_owned(),
+            to,
+            only_in,
+        };
+        Ok(self.command(document_id::<W>(id), action).await?.kind() == OutcomeKind::Applied)
     }
 
-    fn handle(self: Arc<Self>, claim: Claim) -> BoxFuture<'static, Report> {
-        Box::pin(async move {
-            let ending = self.fire(claim).await;
-            Report::new(matches!(ending, Ending::Done).into(), ending)
-        })
+    /// The machine, to draw with the durations that [`Workflow::timeout`] and [`Workflow::deadline`]
+    /// give this row. [`StateMachine::graph`] shows the declared ones.
+    pub fn graph_for(&self, row: &RowOf<W>) -> Graph {
+        self.0.engine.binding.graph_for(row)
     }
 }

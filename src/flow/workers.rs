@@ -1,5 +1,6 @@
 //! Runs the relays, the timers and the parked commands.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,27 +8,45 @@ use futures_util::future::{join_all, try_join_all};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dead_letters::backlog;
-use super::relay::{Deliver, Relay};
-use super::{Delivery, Documents, Flow};
-use crate::queue::{Handler, Pace, Until, Worker};
-use crate::store::{Bell, due};
+use super::handlers::{Parts, Receiver, Typed, Unfit};
+use super::relay::Relay;
+use super::{Channel, Delivery, Documents, Flow, Notification, backlog};
+use crate::queue::{self, Handler, Pace, Queue, Until, Worker};
+use crate::store::{due, outbox, timers};
 use crate::{Error, Failure, Result, Workflow, locked};
 
 /// Enough to fill the engine's batches.
 const TIMER_CONCURRENCY: usize = 1024;
 
-type MakeRelay = Arc<dyn Fn(Duration) -> Arc<dyn Handler> + Send + Sync>;
-
-/// The background work of a [`Flow`]: the timers and parked commands of every registered workflow, and a relay for each
-/// workflow that is given a handler. Any number of processes may run them.
+/// The background work of a [`Flow`]: the timers and parked commands of every registered workflow,
+/// and a relay for each channel that is given a handler. Any number of processes may run them.
+///
+/// ```no_run
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
+/// # #[derive(Clone)] struct Mailer;
+/// # impl Mailer { async fn send(&self, _: i64) -> std::io::Result<()> { Ok(()) } }
+/// # async fn example(flow: Flow, orders: Documents<Orders>, mailer: Mailer) -> Result<()> {
+/// flow.workers()
+///     .relay(&orders, async move |delivery| Ok(mailer.send(delivery.document).await?))
+///     .run_until(tokio::signal::ctrl_c())
+///     .await?;
+/// # Ok(()) } fn main() {}
+/// ```
 #[must_use = "workers do nothing until `run_until` or `drain` is awaited"]
 #[derive(Clone)]
 pub struct Workers {
     flow: Flow,
-    relays: Vec<(&'static str, MakeRelay, Bell)>,
+    /// A channel that its workflow does not declare is an error, which is reported when they start.
+    handlers: Vec<Result<ChannelHandler>>,
     pace: Pace,
     handler_timeout: Duration,
+}
+
+#[derive(Clone)]
+struct ChannelHandler {
+    channel: Arc<outbox::Channel>,
+    settings: Channel,
+    receiver: Arc<dyn Receiver>,
 }
 
 impl Flow {
@@ -39,10 +58,12 @@ impl Flow {
             poll: Duration::from_millis(250),
             first_retry: Duration::from_secs(1),
             longest_retry: Duration::from_secs(600),
+            retry_window: Duration::MAX,
+            rate: None,
         };
         Workers {
             flow: self.clone(),
-            relays: Vec::new(),
+            handlers: Vec::new(),
             pace,
             handler_timeout: Duration::from_secs(60),
         }
@@ -50,32 +71,93 @@ impl Flow {
 }
 
 impl Workers {
-    /// Delivers a workflow's effects to `handler`: each at least once, and one document's in order.
-    /// No transaction is open while it runs.
+    /// Delivers the effects on a workflow's default channel to `handler`: each at least once, and one
+    /// document's in order. No transaction is open while it runs.
+    ///
+    /// Each call gets a clone of the handler, so an `async move` closure can use what it has captured.
     pub fn relay<W, F>(
-        mut self,
+        self,
         documents: &Documents<W>,
-        handler: impl Fn(Delivery<W>) -> F + Send + Sync + 'static,
+        handler: impl FnOnce(Delivery<W>) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         W: Workflow,
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        let (documents, bell) = (documents.clone(), documents.0.engine.effects_bell.clone());
-        let deliver: Deliver<W> = Arc::new(move |delivery| Box::pin(handler(delivery)));
-        let relay = move |timeout| {
-            Arc::new(Relay {
+        self.channel(documents, Channel::default(), handler)
+    }
+
+    /// As [`relay`](Self::relay), for one of the workflow's [`CHANNELS`](Workflow::CHANNELS), or for
+    /// its default channel with settings of its own.
+    pub fn channel<W, F>(
+        self,
+        documents: &Documents<W>,
+        channel: impl Into<Channel>,
+        handler: impl FnOnce(Delivery<W>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        W: Workflow,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.add(
+            documents,
+            (channel.into(), false),
+            |parts| parts.into_delivery(),
+            handler,
+        )
+    }
+
+    /// Tells `handler` of every transition, for one of the workflow's
+    /// [`SUBSCRIBERS`](Workflow::SUBSCRIBERS): each at least once, and one document's in order.
+    pub fn subscribe<W, F>(
+        self,
+        documents: &Documents<W>,
+        subscriber: impl Into<Channel>,
+        handler: impl FnOnce(Notification<W>) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        W: Workflow,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.add(
+            documents,
+            (subscriber.into(), true),
+            |parts| parts.into_notification(),
+            handler,
+        )
+    }
+
+    fn add<W, Item, F>(
+        mut self,
+        documents: &Documents<W>,
+        (settings, is_subscriber): (Channel, bool),
+        decode: fn(Parts<W>) -> Result<Item, Unfit>,
+        handler: impl FnOnce(Item) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        W: Workflow,
+        Item: Send + 'static,
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let channel = documents
+            .0
+            .engine
+            .binding
+            .channel(settings.name, is_subscriber);
+        self.handlers.push(channel.map(|channel| ChannelHandler {
+            channel: channel.clone(),
+            settings,
+            receiver: Arc::new(Typed {
                 documents: documents.clone(),
-                deliver: Arc::clone(&deliver),
-                timeout,
-            }) as _
-        };
-        self.relays.retain(|(workflow, ..)| *workflow != W::NAME);
-        self.relays.push((W::NAME, Arc::new(relay), bell));
+                channel: settings.name,
+                decode,
+                handler,
+            }),
+        }));
         self
     }
 
-    /// Sets how many documents each relay has in its handler at once: 1 to 1,024, and 32 by default.
+    /// Sets how many documents each channel has in its handler, in this process, at once: 1 to 1,024, and 32 by default.
     pub fn concurrency(mut self, documents: usize) -> Self {
         self.pace.concurrency = documents;
         self
@@ -87,7 +169,8 @@ impl Workers {
         self
     }
 
-    /// Sets how often an idle worker looks for timers and for other processes' effects: 250 ms by default.
+    /// Sets how often to look for due timers and for other processes' effects: 250 ms by default.
+    /// One statement looks at all queues.
     pub fn poll_every(mut self, interval: Duration) -> Self {
         self.pace.poll = interval;
         self
@@ -108,11 +191,15 @@ impl Workers {
     /// Works until `stop` completes. Then it lets running handlers finish, stores their results
     /// and hands back what it had claimed. Until then it outlasts database errors, and logs them.
     pub async fn run_until(self, stop: impl Future) -> Result<()> {
-        let stopping = CancellationToken::new();
-        let workers = self.start(&Until::Stopped(stopping.clone()))?;
+        let (context, queues, stopping) =
+            (&self.flow.context, self.queues()?, CancellationToken::new());
+        let workers = self.start(&queues, &Until::Stopped(stopping.clone()));
+        let mut watched: Vec<_> = queues.iter().map(|queue| queue.name.clone()).collect();
+        watched.extend(self.channels_without_handler());
         tokio::select! {
             _ = stop => stopping.cancel(),
-            () = self.publish_backlogs() => {}
+            () = queue::poll(context, &queues, self.pace.poll) => {}
+            () = backlog::publish(context, &watched) => {}
         }
         join_all(workers)
             .await
@@ -121,15 +208,19 @@ impl Workers {
     }
 
     /// Fires due timers and delivers due effects, and what those lead to, until nothing is due.
-    /// What fails is left to its back-off, and what another transaction holds for over a second is
-    /// left too. It suits tests and scheduled jobs.
+    /// What fails is left to its back-off. So is what another transaction, or a rate limit, holds
+    /// for over a second. It suits tests and scheduled jobs.
     pub async fn drain(&self) -> Result<()> {
-        while try_join_all(self.start(&Until::NothingIsDue)?)
-            .await?
-            .iter()
-            .any(|&handled| handled > 0)
-        {}
-        Ok(())
+        let queues = self.queues()?;
+        loop {
+            // If the question fails, each worker meets the error itself, and retries or reports it.
+            let with_work = queue::with_work(&self.flow.context, &queues).await;
+            let workers = self.start(with_work.as_ref().unwrap_or(&queues), &Until::NothingIsDue);
+            let handled = try_join_all(workers).await?;
+            if handled.iter().all(|&claims| claims == 0) {
+                return Ok(());
+            }
+        }
     }
 
     /// As `drain`, one queue at a time, so that the same backlog always ends the same way.
@@ -137,8 +228,10 @@ impl Workers {
     pub(crate) async fn drain_in_turn(&self) -> Result<()> {
         loop {
             let mut handled = 0;
-            for worker in self.workers()? {
-                handled += worker.run(Until::NothingIsDue).await?;
+            for queue in self.queues()? {
+                handled += Worker::new(self.flow.context.clone(), queue)
+                    .run(Until::NothingIsDue)
+                    .await?;
             }
             if handled == 0 {
                 return Ok(());
@@ -146,105 +239,120 @@ impl Workers {
         }
     }
 
-    fn start(&self, until: &Until) -> Result<Vec<impl Future<Output = Result<usize>> + use<>>> {
-        let spawn = |worker: Worker| {
+    fn start(
+        &self,
+        queues: &[Arc<Queue>],
+        until: &Until,
+    ) -> Vec<impl Future<Output = Result<usize>> + use<>> {
+        let spawn = |queue: &Arc<Queue>| {
+            let worker = Worker::new(self.flow.context.clone(), queue.clone());
             let task = AbortOnDropHandle::new(tokio::spawn(worker.run(until.clone())));
             async {
                 task.await
                     .unwrap_or_else(|error| Err(Error::Panicked(error.to_string())))
             }
         };
-        Ok(self.workers()?.into_iter().map(spawn).collect())
+        queues.iter().map(spawn).collect()
     }
 
-    fn workers(&self) -> Result<Vec<Worker>> {
+    /// Every queue that these workers serve.
+    pub(crate) fn queues(&self) -> Result<Vec<Arc<Queue>>> {
         crate::tx::refuse_inside_tx(&self.flow.context)?;
-        let millis = |span: Duration| span.as_millis().try_into().unwrap_or(usize::MAX);
-        const DAY: usize = 86_400_000;
-        Error::check_limit("a relay's concurrency", self.pace.concurrency, 1, 1024)?;
-        Error::check_limit(
-            "the milliseconds of a lease",
-            millis(self.pace.lease),
-            100,
-            DAY,
-        )?;
-        Error::check_limit(
-            "the milliseconds between polls",
-            millis(self.pace.poll),
-            1,
-            DAY,
-        )?;
-        Error::check_limit(
-            "the milliseconds of the longest back-off",
-            millis(self.pace.longest_retry),
-            1,
-            DAY,
-        )?;
-        Error::check_limit(
-            "the milliseconds of the first back-off",
-            millis(self.pace.first_retry),
-            1,
-            millis(self.pace.longest_retry),
-        )?;
-
-        let worker = |queue, handler, pace, bell| {
-            Worker::new(self.flow.context.clone(), queue, handler, pace, bell)
-        };
-        let mut workers = Vec::new();
-        for (workflow, relay, bell) in &self.relays {
-            workers.push(worker(
-                due::effect_queue(workflow),
-                relay(self.handler_timeout),
-                self.pace,
-                Some(bell.subscribe()),
-            ));
+        let handlers: Vec<_> = self.handlers.iter().cloned().collect::<Result<_>>()?;
+        let mut receivers = HashMap::new();
+        for ChannelHandler {
+            channel, receiver, ..
+        } in &handlers
+        {
+            if receivers
+                .insert(channel.queue.clone(), receiver.clone())
+                .is_some()
+            {
+                return Err(Error::Misuse(format!(
+                    "`{}` has two handlers, and each effect would reach only one; put the effects \
+                     on separate channels, or do both jobs in one handler",
+                    channel.queue
+                )));
+            }
         }
-        for (workflow, registered) in locked(&self.flow.workflows).iter() {
-            workers.push(worker(
-                due::parked_queue(workflow),
-                registered.parked(),
-                self.pace,
-                None,
-            ));
-            let pace = Pace {
-                concurrency: TIMER_CONCURRENCY,
-                ..self.pace
+        let (receivers, mut queues) = (Arc::new(receivers), Vec::new());
+        for ChannelHandler {
+            channel, settings, ..
+        } in handlers
+        {
+            let relay = Relay {
+                context: self.flow.context.clone(),
+                channel: channel.clone(),
+                receivers: receivers.clone(),
+                timeout: settings.handler_timeout.unwrap_or(self.handler_timeout),
             };
-            workers.extend(
-                registered
-                    .timers()
-                    .map(|timers| worker(due::timer_queue(workflow), timers, pace, None)),
-            );
+            queues.push(Queue {
+                name: channel.queue.clone(),
+                pace: settings.pace(self.pace),
+                bell: channel.bell.clone(),
+                channel: Some(channel),
+                handler: Arc::new(relay),
+            });
         }
-        Ok(workers)
+        let plain = |name, concurrency, handler: Arc<dyn Handler>| Queue {
+            name,
+            pace: Pace {
+                concurrency,
+                ..self.pace
+            },
+            channel: None,
+            bell: Default::default(),
+            handler,
+        };
+        for (workflow, registered) in locked(&self.flow.workflows).iter() {
+            queues.push(plain(
+                due::parked_queue(workflow),
+                self.pace.concurrency,
+                registered.parked(),
+            ));
+            for kind in timers::Kind::BOTH {
+                queues.push(plain(
+                    kind.queue(workflow),
+                    TIMER_CONCURRENCY,
+                    registered.timer_queue(kind),
+                ));
+            }
+        }
+        self.pace.check()?;
+        queues.iter().try_for_each(|queue| queue.pace.check())?;
+        Ok(queues.into_iter().map(Arc::new).collect())
     }
 
-    /// Never returns.
-    async fn publish_backlogs(&self) {
-        loop {
-            let workflows: Vec<_> = locked(&self.flow.workflows).keys().copied().collect();
-            let started = std::time::Instant::now();
-            for queue in workflows.into_iter().flat_map(|name| {
-                [
-                    due::effect_queue(name),
-                    due::timer_queue(name),
-                    due::parked_queue(name),
-                ]
-            }) {
-                // A worker has logged whatever is wrong with the database.
-                let Ok(backlog) = backlog(&self.flow.context, &queue).await else {
-                    continue;
-                };
-                let labels = [("queue", queue)];
-                metrics::gauge!("onceflow_queue_backlog", &labels).set(backlog.pending as f64);
-                metrics::gauge!("onceflow_queue_dead_letters", &labels).set(backlog.dead as f64);
-                metrics::gauge!("onceflow_queue_lag_seconds", &labels).set(backlog.lag);
+    /// Their queues. Another process may well serve them, so a named one is only logged.
+    fn channels_without_handler(&self) -> Vec<String> {
+        let workflows = locked(&self.flow.workflows);
+        let served = self
+            .handlers
+            .iter()
+            .flatten()
+            .map(|handler| &handler.channel.queue);
+        let channels = workflows.values().flat_map(|workflow| workflow.channels());
+        let unserved =
+            channels.filter(|channel| !served.clone().any(|queue| *queue == channel.queue));
+        let log = |channel: &&Arc<outbox::Channel>| {
+            if channel.name.is_some() {
+                tracing::warn!(
+                    queue = channel.queue,
+                    "these workers have no handler for a channel"
+                );
             }
-            // Counting a large backlog is work too, so it gets a small share of the time.
-            tokio::time::sleep(
-                (started.elapsed() * 50).clamp(Duration::from_secs(5), Duration::from_secs(120)),
-            )
-            .await;
-        }
+        };
+        unserved
+            .inspect(log)
+            .map(|channel| channel.queue.clone())
+            .collect()
+    }
+}
+
+impl std::fmt::Debug for Workers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Workers")
+            .field("flow", &self.flow)
+            .finish_non_exhaustive()
     }
 }

@@ -8,6 +8,7 @@ mod serializer;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod unknown_fields;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +18,7 @@ pub(crate) use self::columns::columns;
 pub(crate) use self::event::{event_data, event_from_str};
 use self::serializer::{Fault, MAX_DEPTH};
 use self::tree::Node;
+pub(crate) use self::unknown_fields::decode_whole;
 use crate::{Error, Result};
 
 /// Three spellings of one value. Each is compact JSON with keys in byte order and no null fields.
@@ -61,6 +63,19 @@ pub(crate) fn from_str<T: DeserializeOwned>(what: &str, json: &str) -> Result<T>
     serde_json::from_str(json)
         .or_else(|error| by_value().map_err(|_| error))
         .map_err(|error| Error::Encoding(format!("{what} cannot be decoded: {error}")))
+}
+
+/// Stored JSON for a listing, which one damaged row must not spoil. What cannot be read is given as text.
+pub(crate) fn for_listing(json: &str) -> Value {
+    serde_json::from_str(json).unwrap_or_else(|_| json.into())
+}
+
+/// As [`for_listing`], for metadata.
+pub(crate) fn object_for_listing(json: &str) -> serde_json::Map<String, Value> {
+    match for_listing(json) {
+        Value::Object(entries) => entries,
+        other => [("unreadable".to_owned(), other)].into_iter().collect(),
+    }
 }
 
 fn to_tree(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Node> {

@@ -1,9 +1,9 @@
 //! What the derive's output refers to. None of this is public API.
 
-use super::Graph;
+use super::{Graph, Timing};
 
 /// A machine that the derive has checked. Numbers are indexes into `states` and `events`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Declaration {
     pub name: &'static str,
     pub states: &'static [&'static str],
@@ -13,8 +13,19 @@ pub struct Declaration {
     pub events: &'static [(&'static str, &'static str)],
     /// Event, sources and targets.
     pub lines: &'static [(usize, &'static [usize], &'static [usize])],
-    /// State, event and the duration as it was written.
-    pub timeouts: &'static [(usize, usize, &'static str)],
+    /// For each state, its timeouts.
+    pub timeouts: &'static [&'static [DeclaredTimeout]],
+}
+
+#[derive(Debug)]
+pub struct DeclaredTimeout {
+    pub name: &'static str,
+    pub event: usize,
+    pub timing: Timing,
+    /// Its own event, as a self-loop, starts it again.
+    pub repeats: bool,
+    /// The timing in words, for diagrams.
+    pub label: &'static str,
 }
 
 impl Declaration {

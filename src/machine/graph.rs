@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::__private::Declaration;
+use super::__private::{Declaration, DeclaredTimeout};
 use super::verdict::{self, Analysis, Answer};
 
 /// A machine as names and edges, from [`StateMachine::graph`](super::StateMachine::graph).
@@ -26,6 +26,9 @@ pub struct Graph {
     analysis_by_event: Vec<Analysis>,
     #[serde(skip)]
     pub(super) declaration: Declaration,
+    /// For each state and each of its timeouts, what diagrams say of it. `None` hides it.
+    #[serde(skip)]
+    pub(super) timeout_labels: Vec<Vec<Option<String>>>,
 }
 
 /// One legal transition.
@@ -60,6 +63,9 @@ impl Graph {
             events,
             terminal_by_state: (0..states.len()).map(|s| terminal.contains(&s)).collect(),
             analysis_by_event,
+            timeout_labels: (declaration.timeouts.iter())
+                .map(|timeouts| timeouts.iter().map(|t| Some(t.label.to_owned())).collect())
+                .collect(),
             declaration,
         }
     }
@@ -82,6 +88,27 @@ impl Graph {
     /// The legal transitions, in declared order, with `any` and `A | B` written out.
     pub fn edges(&self) -> &[Edge] {
         &self.edges
+    }
+
+    pub(crate) fn timeouts(&self, state: usize) -> &'static [DeclaredTimeout] {
+        self.declaration.timeouts[state]
+    }
+
+    /// The same graph, whose diagrams describe each timeout of each state with `label`.
+    pub(crate) fn with_timeout_labels(
+        &self,
+        label: impl Fn(usize, &DeclaredTimeout) -> Option<String>,
+    ) -> Self {
+        let of_state = |state| {
+            self.timeouts(state)
+                .iter()
+                .map(|t| label(state, t))
+                .collect()
+        };
+        Self {
+            timeout_labels: (0..self.states.len()).map(of_state).collect(),
+            ..Self::new(self.declaration.clone())
+        }
     }
 
     /// The Rust name of an event's variant.

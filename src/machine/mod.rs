@@ -11,5 +11,5 @@ mod verdict;
 
 pub use graph::{Edge, Graph};
 pub use outcome_kind::OutcomeKind;
-pub use state_machine::{StateMachine, Timeout};
+pub use state_machine::{StateMachine, Timeout, Timing};
 pub use verdict::Verdict;

@@ -27,8 +27,8 @@ pub trait StateMachine: Copy + Eq + Debug + Send + Sync + 'static {
     /// The machine as names and edges, to serialize or draw. It is built on first use.
     fn graph() -> &'static Graph;
 
-    /// The event to fire when a document has stayed in this state for too long.
-    fn timeout(self) -> Option<Timeout<Self::Event>>;
+    #[doc(hidden)]
+    fn timeout_event(event_index: usize) -> Self::Event;
 
     #[doc(hidden)]
     fn state_index(self) -> usize;
@@ -44,6 +44,16 @@ pub trait StateMachine: Copy + Eq + Debug + Send + Sync + 'static {
     /// Whether the state is marked `terminal`, so that no transition leaves it.
     fn is_terminal(self) -> bool {
         Self::graph().is_terminal(self.state_index())
+    }
+
+    /// The timeouts of this state, in declared order.
+    fn timeouts(self) -> impl Iterator<Item = Timeout<Self::Event>> {
+        let declared = Self::graph().timeouts(self.state_index()).iter();
+        declared.map(|declared| Timeout {
+            name: declared.name,
+            timing: declared.timing,
+            event: Self::timeout_event(declared.event),
+        })
     }
 
     /// The event's stored name: its `as "…"` name, or else the variant's in snake_case.
@@ -84,11 +94,29 @@ pub trait StateMachine: Copy + Eq + Debug + Send + Sync + 'static {
     }
 }
 
-/// A state's `timeout(after = …, event = …)`.
+/// One `timeout(…)` of a state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Timeout<E> {
-    /// How long a document may stay in the state. Never zero.
-    pub after: Duration,
+    /// Its event's stored name. The state's second timeout with that event adds `#2`, and so on.
+    pub name: &'static str,
+    /// When it falls due.
+    pub timing: Timing,
     /// The event to fire then. It is legal in the state.
     pub event: E,
+}
+
+/// When a [`Timeout`] falls due, as the machine declares it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timing {
+    /// This long after the document enters the state. Never zero.
+    After(Duration),
+    /// At the moment that a column of the row holds.
+    At {
+        /// The column's field in the entity.
+        column: &'static str,
+        /// Added to that moment. It is negative for `before`.
+        offset_micros: i64,
+    },
 }

@@ -1,4 +1,4 @@
-//! The loop. Each round is one transaction that stores reports, renews leases and claims more.
+//! One queue's loop. Each round is one transaction that stores reports, renews leases and claims more.
 //!
 //! It only ever skips locked rows, so it cannot deadlock with the commands that write them.
 
@@ -10,15 +10,24 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Claim, Ending, Handler, Pace, Report};
-use crate::store::{Lock, LockWait, Session, clock, due};
+use super::complete::{self, Completed, Ticket};
+use super::poller::warn_of_outage;
+use super::{Claim, ClaimEnd, Queue, Report, Work};
+use crate::store::due::{self, END_OF_FRESH, Entry};
+use crate::store::{Lock, LockWait, Session};
 use crate::tx::{Context, Retry};
 use crate::{Error, Result, Tx, locked};
 
 const MAX_IN_HAND: usize = 1024;
 
-/// How long `Until::NothingIsDue` waits for a due row that another transaction holds.
+/// A claim that has waited this long for a free handler is handed back, for a healthier process.
+const MAX_WAIT_TO_START: Duration = Duration::from_millis(250);
+
+/// How long `Until::NothingIsDue` waits for a due row that it cannot claim.
 const HELD_ROW_WAIT: Duration = Duration::from_secs(1);
+
+/// Rows can commit out of order, so a cursor can be trusted only for a moment.
+const CURSOR_LIFE: Duration = Duration::from_secs(1);
 
 /// When the loop ends.
 #[derive(Clone)]
@@ -29,198 +38,166 @@ pub(crate) enum Until {
 
 pub(crate) struct Worker {
     context: Arc<Context>,
-    queue: String,
-    handler: Arc<dyn Handler>,
-    pace: Pace,
-    bell: Option<watch::Receiver<()>>,
-    in_hand: HashMap<Ticket, Held>,
+    queue: Arc<Queue>,
+    bell: watch::Receiver<()>,
+    in_hand: HashMap<Ticket, InHand>,
     running: JoinSet<Report>,
     tickets: HashMap<tokio::task::Id, Ticket>,
-    slots: Arc<Semaphore>,
-    /// Where the last full claim ended. Starting there passes over index entries that the
-    /// database has yet to clean up. Rows can commit out of order, so it lasts only a moment.
+    /// One for each document that may be in the handler.
+    permits: Arc<Semaphore>,
+    /// The due time at which the last full claim ended, and since when it has been in use. Starting
+    /// there passes over index entries that the database has yet to clean up.
     cursor: Option<(i64, Instant)>,
+    /// When retries next go ahead of a backlog of fresh effects, which would otherwise starve them.
+    next_look_at_retries: Instant,
     /// When to call the handler's `find_work` next.
-    next_look: Instant,
+    next_look_at_documents: Instant,
+    /// How long the rate limit keeps the next due row waiting.
+    throttled_for: Option<Duration>,
 }
 
-/// A document, and the claim on its row.
-type Ticket = (Arc<str>, i64);
-
-struct Held {
-    until: Arc<Mutex<Instant>>,
+/// A claim whose work is waiting, running, or finished and not yet stored.
+struct InHand {
+    held_until: Arc<Mutex<Instant>>,
+    is_retry: bool,
     report: Option<Report>,
 }
 
-/// What a round's transaction did, to be believed once it has committed.
-#[derive(Default)]
-struct Round {
-    released: Vec<Ticket>,
-    renewed: Vec<Ticket>,
-    claims: Vec<Claim>,
-    /// A report made its row due again at once.
-    has_more: bool,
+/// A claim that has been taken in a transaction that has yet to commit.
+struct Taken {
+    ticket: Ticket,
+    in_hand: InHand,
+    due_micros: i64,
+    if_not_started: Report,
 }
 
 impl Worker {
-    pub fn new(
-        context: Arc<Context>,
-        queue: String,
-        handler: Arc<dyn Handler>,
-        pace: Pace,
-        bell: Option<watch::Receiver<()>>,
-    ) -> Self {
-        let slots = Arc::new(Semaphore::new(pace.concurrency.min(MAX_IN_HAND)));
+    pub fn new(context: Arc<Context>, queue: Arc<Queue>) -> Self {
         let (in_hand, running, tickets) = Default::default();
         Self {
             context,
-            queue,
-            handler,
-            pace,
-            bell,
+            bell: queue.bell.subscribe(),
             in_hand,
             running,
             tickets,
-            slots,
+            permits: Arc::new(Semaphore::new(queue.pace.concurrency.min(MAX_IN_HAND))),
             cursor: None,
-            next_look: Instant::now(),
+            next_look_at_retries: Instant::now() + queue.pace.poll,
+            next_look_at_documents: Instant::now(),
+            throttled_for: None,
+            queue,
         }
     }
 
     /// Returns how many claims it handled. Until it is stopped, it outlasts every error.
     pub async fn run(mut self, until: Until) -> Result<usize> {
-        let stop = match &until {
-            Until::Stopped(stop) => stop.clone(),
-            Until::NothingIsDue => CancellationToken::new(),
+        let (stop, is_draining) = match until {
+            Until::Stopped(stop) => (stop, false),
+            Until::NothingIsDue => (CancellationToken::new(), true),
         };
-        let (mut handled, mut retry) = (0, Retry::new(&self.context));
-        let mut skipping_since = None;
+        let (mut handled, mut retry, mut skipping_since) = (0, None, None);
         loop {
             let finished = self.collect();
             handled += finished;
             skipping_since.take_if(|_| finished > 0);
-            let is_stopping = stop.is_cancelled();
-            if is_stopping {
+            if stop.is_cancelled() {
                 // Claims that have not begun are handed back.
-                self.slots.close();
+                self.permits.close();
                 if self.in_hand.is_empty() {
                     return Ok(handled);
                 }
             }
-            // Takes ahead only as much as the handler gets through in two rounds.
-            let window = (2 * finished).max(self.pace.concurrency).min(MAX_IN_HAND);
-            let wanted = if is_stopping {
-                0
-            } else {
-                window.saturating_sub(self.running.len())
-            };
-            match self.round(wanted).await {
+            match self.round(self.room(finished)).await {
                 Ok(true) => {}
-                Ok(false) if matches!(until, Until::NothingIsDue) && self.in_hand.is_empty() => {
-                    let gives_up =
-                        skipping_since.get_or_insert_with(Instant::now).elapsed() > HELD_ROW_WAIT;
+                Ok(false) if is_draining && self.in_hand.is_empty() => {
+                    let waited = skipping_since.get_or_insert_with(Instant::now).elapsed();
+                    let pause = self.throttled_for.unwrap_or(Duration::from_millis(5));
                     // An error comes again in the next round, which knows what to do about it.
-                    if gives_up || !self.has_skipped().await.unwrap_or(true) {
+                    if waited + pause > HELD_ROW_WAIT || !self.has_due_row().await.unwrap_or(true) {
                         return Ok(handled);
                     }
-                    tokio::time::sleep(Duration::from_millis(5)).await;
+                    tokio::time::sleep(pause).await;
                 }
-                Ok(false) if is_stopping && self.in_hand.is_empty() => return Ok(handled),
+                Ok(false) if stop.is_cancelled() && self.in_hand.is_empty() => return Ok(handled),
                 Ok(false) => self.wait(&stop).await,
                 Err(error) => {
-                    self.recover(error, &until, &mut retry).await?;
+                    if (retry.is_some() || !error.is_transient()) && self.store_singly().await {
+                        continue;
+                    }
+                    let retry = retry.get_or_insert_with(|| Retry::new(&self.context));
+                    if let Err(error) = retry.after(error).await {
+                        if is_draining || stop.is_cancelled() && self.running.is_empty() {
+                            return Err(error);
+                        }
+                        warn_of_outage(&self.queue.name, &error);
+                        tokio::time::sleep(self.queue.pace.poll).await;
+                    }
                     continue;
                 }
             }
-            retry = Retry::new(&self.context);
+            retry = None;
         }
     }
 
-    /// Whether a row is due and locked. On MariaDB even another queue's claim can lock one.
-    async fn has_skipped(&self) -> Result<bool> {
+    /// How many more rows to claim. It takes ahead only as many as the handler gets through in two
+    /// rounds, and none under a rate limit, which counts a call from its claim.
+    fn room(&self, finished: usize) -> usize {
+        let pace = &self.queue.pace;
+        let ahead = if pace.rate.is_some() { 0 } else { 2 * finished };
+        let window = ahead.max(pace.concurrency).min(MAX_IN_HAND);
+        match self.permits.is_closed() {
+            true => 0,
+            false => window.saturating_sub(self.running.len()),
+        }
+    }
+
+    /// A round skips a due row that is locked. On MariaDB even another queue's claim can lock one.
+    async fn has_due_row(&self) -> Result<bool> {
         let reader = self.context.reader().await?;
         let due = (0, reader.now().await?);
-        Ok(!due::between(&reader, &self.queue, due, 1, Lock::None)
-            .await?
-            .is_empty())
+        let rows = due::between(&reader, &self.queue.name, due, 1, Lock::None).await?;
+        Ok(!rows.is_empty())
     }
 
-    async fn recover(&mut self, error: Error, until: &Until, retry: &mut Retry) -> Result<()> {
-        let name = error.name();
-        let Err(error) = retry.after(error).await else {
-            return Ok(());
-        };
-        match until {
-            Until::Stopped(stop) if !stop.is_cancelled() || !self.running.is_empty() => {
-                let hint = matches!(error, Error::NotMigrated(_)).then(|| error.to_string());
-                tracing::warn!(
-                    queue = self.queue,
-                    error = name,
-                    hint,
-                    "a worker cannot use its queue, and will try again"
-                );
-                tokio::time::sleep(self.pace.poll).await;
-                Ok(())
-            }
-            _ => Err(error),
-        }
-    }
-
+    /// Gathers the reports that are ready, and gives how many claims have been worked on.
     fn collect(&mut self) -> usize {
         while let Some(joined) = self.running.try_join_next_with_id() {
             self.receive(joined);
         }
-        let finished = self
-            .in_hand
-            .values()
-            .filter(|held| held.report.is_some())
-            .count();
-        let is_settled = |report: &Report| matches!(report.ending, Ending::Settled);
-        self.in_hand
-            .retain(|_, held| !held.report.as_ref().is_some_and(is_settled));
+        let mut finished = 0;
+        self.in_hand.retain(|_, claim| {
+            let end = claim.report.as_ref().map(|report| &report.end);
+            finished += usize::from(!matches!(end, None | Some(ClaimEnd::NotStarted(_))));
+            !matches!(end, Some(ClaimEnd::AlreadyStored))
+        });
         finished
     }
 
     fn receive(&mut self, joined: Result<(tokio::task::Id, Report), tokio::task::JoinError>) {
-        let (task, report) = joined.unwrap_or_else(|error| {
-            (
-                error.id(),
-                Report::new(0, Ending::Panicked(error.to_string())),
-            )
-        });
+        let (task, report) = joined
+            .unwrap_or_else(|error| (error.id(), ClaimEnd::Panicked(error.to_string()).into()));
         let Some(ticket) = self.tickets.remove(&task) else {
             return;
         };
-        if !matches!(
-            report.ending,
-            Ending::Done | Ending::Settled | Ending::Until(_) | Ending::Hidden
-        ) {
-            let ending: &str = (&report.ending).into();
-            metrics::counter!("onceflow_queue_failures_total", "queue" => self.queue.clone(), "ending" => ending).increment(1);
-            tracing::warn!(queue = self.queue, document = ?ticket.0, ending, "due work did not succeed");
-        }
-        if let Some(held) = self.in_hand.get_mut(&ticket) {
-            held.report = Some(report);
+        report.log(&self.queue.name, &ticket.0);
+        if let Some(claim) = self.in_hand.get_mut(&ticket) {
+            claim.report = Some(report);
         }
     }
 
+    /// Waits for a report, the bell, the stop, or the time to renew a lease.
     async fn wait(&mut self, stop: &CancellationToken) {
-        let is_blocked = self.in_hand.values().any(|held| held.report.is_some());
-        let pause = if is_blocked {
-            Duration::from_millis(10)
-        } else {
-            self.pace.poll.min(self.pace.lease / 6)
-        };
-        let rung = async {
-            match &mut self.bell {
-                Some(bell) => _ = bell.changed().await,
-                None => std::future::pending().await,
-            }
-        };
+        let has_unstored_report = self.in_hand.values().any(|claim| claim.report.is_some());
+        let pauses = [
+            has_unstored_report.then_some(Duration::from_millis(10)),
+            (!self.in_hand.is_empty()).then_some(self.queue.pace.lease / 6),
+            self.throttled_for.take(),
+        ];
+        let pause = pauses.into_iter().flatten().min().unwrap_or(Duration::MAX);
         let joined = tokio::select! {
             Some(joined) = self.running.join_next_with_id() => joined,
-            () = rung => return,
-            () = stop.cancelled(), if !self.slots.is_closed() => return,
+            _ = self.bell.changed() => return,
+            () = stop.cancelled(), if !self.permits.is_closed() => return,
             () = tokio::time::sleep(pause) => return,
         };
         self.receive(joined);
@@ -235,163 +212,159 @@ impl Worker {
 
     /// Returns whether to go round again at once.
     async fn round(&mut self, wanted: usize) -> Result<bool> {
-        if wanted > 0 && Instant::now() >= self.next_look {
+        let pace = self.queue.pace;
+        if wanted > 0 && Instant::now() >= self.next_look_at_documents {
             let started = Instant::now();
-            self.handler.find_work().await?;
+            self.queue.handler.find_work().await?;
             // However much there is to look at, it takes a small share of the time.
-            self.next_look = started + (self.pace.poll / 2).max(started.elapsed() * 5);
+            self.next_look_at_documents = started + (pace.poll / 2).max(started.elapsed() * 5);
         }
-        let started = Instant::now();
-        let needs_round = |held: &Held| {
-            held.report.is_some() || *locked(&held.until) < started + self.pace.lease * 2 / 3
-        };
-        let tickets: Vec<_> = self
-            .in_hand
-            .iter()
-            .filter(|(_, held)| needs_round(held))
-            .map(|(ticket, _)| ticket)
+        let (started, from) = (Instant::now(), self.start_of_claim(wanted));
+        let tickets = self.in_hand.iter().filter(|(_, claim)| {
+            claim.report.is_some() || *locked(&claim.held_until) < started + pace.lease * 2 / 3
+        });
+        let tickets: Vec<_> = tickets
+            .map(|(ticket, claim)| (ticket, claim.report.as_ref()))
             .collect();
         if tickets.is_empty() && wanted == 0 {
             return Ok(false);
         }
-        let cursor = self
-            .cursor
-            .filter(|(_, since)| since.elapsed() < Duration::from_secs(1));
         let tx = Tx::begin_waiting(&self.context, LockWait::Never).await?;
         let round = async {
-            let now = tx.session().now().await?;
-            let mut round = self.settle(tx.session(), &tickets, now).await?;
-            let due = (cursor.map_or(0, |(from, _)| from), now);
-            round.claims = self.claim(tx.session(), due, wanted, started).await?;
-            Ok::<_, Error>(round)
+            let (session, now) = (tx.session(), tx.session().now().await?);
+            let completed = complete::tickets(session, &self.queue, &tickets, now).await?;
+            let (entries, throttled_for) = self.choose(session, (from, now), wanted).await?;
+            let claims = Claim::take(session, &self.queue, entries, (started, now)).await?;
+            let taken: Vec<_> = claims.iter().map(Taken::of).collect();
+            let work = self.queue.handler.clone().prepare(session, claims).await?;
+            Ok::<_, Error>((completed, taken, work, throttled_for))
         };
         let round = round.await;
-        let Round {
-            released,
-            renewed,
-            claims,
-            has_more,
-        } = tx.end(round).await??;
+        let (completed, taken, work, throttled_for) = tx.end(round).await??;
 
-        for ticket in released {
-            // If a handler is still running, the lease was lost.
-            self.in_hand
-                .remove(&ticket)
-                .inspect(|held| *locked(&held.until) = started);
-        }
-        for held in renewed.iter().filter_map(|ticket| self.in_hand.get(ticket)) {
-            *locked(&held.until) = started + self.pace.lease;
-        }
-        let is_short = claims.len() < wanted;
+        let (has_more, is_idle) = (completed.has_more, wanted > 0 && taken.is_empty());
+        self.note_completed(completed, started);
         if wanted > 0 {
-            let last = claims.last().filter(|_| !is_short);
-            self.cursor = last.map(|claim| {
-                (
-                    claim.entry.due_micros,
-                    cursor.map_or(started, |(_, since)| since),
-                )
-            });
+            let since = self.cursor.map(|(_, since)| since).filter(|_| from > 0);
+            let last = taken
+                .last()
+                .filter(|last| taken.len() == wanted && !last.in_hand.is_retry);
+            self.cursor = last.map(|last| (last.due_micros, since.unwrap_or(started)));
+            self.throttled_for = throttled_for;
         }
-        let is_idle = claims.is_empty();
-        claims.into_iter().for_each(|claim| self.start(claim));
-        Ok(is_idle && is_short && (cursor.is_some() || has_more))
+        taken
+            .into_iter()
+            .zip(work)
+            .for_each(|(taken, work)| self.start(taken, work));
+        Ok(is_idle && (from > 0 || has_more))
     }
 
-    async fn settle(&self, session: &Session, tickets: &[&Ticket], now: i64) -> Result<Round> {
-        let find = async |tickets: &[&Ticket], lock| {
-            let documents: Vec<_> = tickets.iter().map(|ticket| &*ticket.0).collect();
-            let entries = due::find(session, &self.queue, &documents, lock).await?;
-            Ok::<HashMap<_, _>, Error>(
-                entries
-                    .into_iter()
-                    .map(|entry| ((entry.document.clone(), entry.claim), entry))
-                    .collect(),
-            )
-        };
-        let mut entries = find(tickets, Lock::SkipHeld).await?;
-        let skipped: Vec<_> = tickets
-            .iter()
-            .copied()
-            .filter(|ticket| !entries.contains_key(ticket))
-            .collect();
-        let busy = find(&skipped, Lock::None).await?;
-
-        let mut round = Round::default();
-        let (mut delivered, mut done, mut changed) = (Vec::new(), Vec::new(), Vec::new());
-        for &ticket in tickets.iter().filter(|ticket| !busy.contains_key(ticket)) {
-            match (entries.remove(ticket), &self.in_hand[ticket].report) {
-                (Some(entry), None) => {
-                    changed.push(due::Entry {
-                        due_micros: now + clock::micros(self.pace.lease),
-                        ..entry
-                    });
-                    round.renewed.push(ticket.clone());
-                    continue;
-                }
-                (Some(entry), Some(report)) => {
-                    delivered.extend(&report.delivered);
-                    match report.apply(entry, &self.pace, now) {
-                        Some(entry) => changed.push(entry),
-                        None => done.push(&*ticket.0),
-                    }
-                }
-                (None, _) => {}
+    /// The due time from which the next claim looks for rows.
+    fn start_of_claim(&mut self, wanted: usize) -> i64 {
+        let is_time_for_retries = wanted > 0 && Instant::now() >= self.next_look_at_retries;
+        match self.cursor {
+            Some((due, _)) if due < END_OF_FRESH && is_time_for_retries => {
+                self.next_look_at_retries = Instant::now() + self.queue.pace.poll;
+                END_OF_FRESH
             }
-            round.released.push(ticket.clone());
+            Some((due, since)) if since.elapsed() < CURSOR_LIFE => due,
+            _ => 0,
         }
-        round.has_more = changed.iter().any(|entry| entry.due_micros <= now);
-        let mut writes = self.handler.store(session, &delivered, now);
-        writes.extend(due::delete(session.dialect, &self.queue, &done));
-        writes.extend(due::save(session.dialect, &self.queue, changed));
-        session.execute_all(writes).await?;
-        Ok(round)
     }
 
-    async fn claim(
+    /// Locks the rows to claim. Also gives how long the rate limit makes any others wait.
+    async fn choose(
         &self,
         session: &Session,
-        due: (i64, i64),
+        (from, now): (i64, i64),
         wanted: usize,
-        started: Instant,
-    ) -> Result<Vec<Claim>> {
+    ) -> Result<(Vec<Entry>, Option<Duration>)> {
         if wanted == 0 {
-            return Ok(Vec::new());
+            return Ok((Vec::new(), None));
         }
-        let entries =
-            due::between(session, &self.queue, due, wanted as i64, Lock::SkipHeld).await?;
-        let claim = (uuid::Uuid::new_v4().as_u64_pair().1 as i64) | 1;
-        let documents: Vec<_> = entries.iter().map(|entry| &*entry.document).collect();
-        let until = due.1 + clock::micros(self.pace.lease);
-        if let Some(lease) = due::lease(session.dialect, &self.queue, &documents, claim, until) {
-            session.execute(lease).await?;
-        }
-        let hold = |entry| Claim {
-            entry: due::Entry { claim, ..entry },
-            effects: Vec::new(),
-            has_parked_commands: false,
-            held_until: Arc::new(Mutex::new(started + self.pace.lease)),
+        let Queue { name, pace, .. } = &*self.queue;
+        let mut entries =
+            due::between(session, name, (from, now), wanted as i64, Lock::SkipHeld).await?;
+        // Retries get half of the handlers at most, so those that hang leave room for fresh work.
+        let is_running_retry = |claim: &&InHand| claim.is_retry && claim.report.is_none();
+        let mut retries = self.in_hand.values().filter(is_running_retry).count();
+        entries.retain(|entry| {
+            retries += usize::from(entry.failures > 0);
+            entry.failures == 0 || retries <= pace.concurrency.div_ceil(2)
+        });
+        let Some(rate) = pace.rate.filter(|_| !entries.is_empty()) else {
+            return Ok((entries, None));
         };
-        let mut claims: Vec<_> = entries.into_iter().map(hold).collect();
-        self.handler.load(session, &mut claims).await?;
-        Ok(claims)
+        let (granted, next_micros) = rate.take(session, name, entries.len(), now).await?;
+        let wait = Duration::from_micros((next_micros - now).max(0) as u64);
+        let throttled_for = (granted < entries.len()).then_some(wait);
+        entries.truncate(granted);
+        Ok((entries, throttled_for))
     }
 
-    fn start(&mut self, claim: Claim) {
-        let ticket = (claim.entry.document.clone(), claim.entry.claim);
-        self.in_hand.insert(
-            ticket.clone(),
-            Held {
-                until: claim.held_until.clone(),
-                report: None,
-            },
-        );
-        let (handler, slots) = (self.handler.clone(), self.slots.clone());
+    fn note_completed(&mut self, completed: Completed, started: Instant) {
+        for ticket in completed.released {
+            // If its handler is still running, this tells it that the lease was lost.
+            let claim = self.in_hand.remove(&ticket);
+            claim.inspect(|claim| *locked(&claim.held_until) = started);
+        }
+        for claim in completed
+            .renewed
+            .iter()
+            .filter_map(|ticket| self.in_hand.get(ticket))
+        {
+            *locked(&claim.held_until) = started + self.queue.pace.lease;
+        }
+    }
+
+    /// After a round has failed, stores each report in a transaction of its own, so that one which
+    /// the database refuses holds up no other. Returns whether that got rid of any.
+    async fn store_singly(&mut self) -> bool {
+        let reports = self
+            .in_hand
+            .iter()
+            .filter_map(|(ticket, claim)| Some((ticket.clone(), claim.report.clone()?)));
+        let (reports, before): (Vec<_>, _) = (reports.collect(), self.in_hand.len());
+        for (ticket, report) in reports {
+            match complete::by_itself(&self.context, &self.queue, &ticket, report).await {
+                Ok(completed) => self.note_completed(completed, Instant::now()),
+                Err(error) if error.is_transient() => break,
+                Err(error) => {
+                    // Its lease runs out, and then it is tried again.
+                    warn_of_outage(&self.queue.name, &error);
+                    self.in_hand.remove(&ticket);
+                }
+            }
+        }
+        self.in_hand.len() < before
+    }
+
+    fn start(&mut self, taken: Taken, work: Work) {
+        let (permits, held_until) = (self.permits.clone(), taken.in_hand.held_until.clone());
         let task = self.running.spawn(async move {
-            match slots.acquire().await {
-                Ok(_slot) if claim.is_held() => handler.handle(claim).await,
-                _ => Report::new(0, Ending::Done),
+            let permit = tokio::time::timeout(MAX_WAIT_TO_START, permits.acquire()).await;
+            let is_held = Instant::now() < *locked(&held_until);
+            match permit {
+                Ok(Ok(_permit)) if is_held => work.await,
+                _ => taken.if_not_started,
             }
         });
-        self.tickets.insert(task.id(), ticket);
+        self.tickets.insert(task.id(), taken.ticket.clone());
+        self.in_hand.insert(taken.ticket, taken.in_hand);
+    }
+}
+
+impl Taken {
+    fn of(claim: &Claim) -> Self {
+        Self {
+            ticket: (claim.entry.document.clone(), claim.number),
+            in_hand: InHand {
+                held_until: claim.held_until.clone(),
+                is_retry: claim.entry.failures > 0,
+                report: None,
+            },
+            due_micros: claim.entry.due_micros,
+            if_not_started: Report::not_started(&claim.entry),
+        }
     }
 }

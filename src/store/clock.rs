@@ -41,4 +41,10 @@ impl ClockOffset {
         let most = micros(Duration::from_hours(5_000 * 365 * 24));
         _ = (self.0).fetch_update(SeqCst, SeqCst, |ahead| Some(most.min(ahead + micros(by))));
     }
+
+    /// Follows a test in another process that has moved the clock further.
+    #[cfg(feature = "testing")]
+    pub fn catch_up(&self, offset_micros: i64) {
+        self.0.fetch_max(offset_micros, SeqCst);
+    }
 }

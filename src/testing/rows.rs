@@ -5,7 +5,6 @@ use std::rc::Rc;
 use super::mask::Mask;
 use super::subject::{Row, RowKind};
 use super::watched::Watched;
-use crate::store::due::timer_queue;
 use crate::store::scratch::StoredRow;
 
 /// `None` for a row that says nothing about what the commands did.
@@ -33,8 +32,8 @@ pub(super) fn comparable(row: &StoredRow, mask: &Mask, watched: &[Rc<dyn Watched
             let cells = words(&["workflow", "document", "effect"]);
             Row::new(RowKind::Effect, "(effect)", cells)
         }
-        "onceflow_due" if row.get("queue").starts_with(&timer_queue("")) => {
-            let cells = words(&["queue", "document", "payload"]);
+        "onceflow_due" if row.get("queue").starts_with("timers:") => {
+            let cells = words(&["queue", "document", "pending"]);
             Row::new(RowKind::Record, "(timer)", cells)
         }
         "onceflow_due" => return None,

@@ -20,7 +20,6 @@ use crate::engine::request::Request;
 use crate::engine::{Engine, EventOf};
 use crate::machine::{Graph, StateMachine};
 use crate::store::documents::Found;
-use crate::store::due::Armed;
 use crate::store::receipts::Stored;
 use crate::store::{DocumentId, history, offline_dialect, parked, value_text};
 use crate::tx::Registry;
@@ -155,10 +154,7 @@ impl<W: Workflow> Simulated<W> {
             ..Cache::default()
         };
         let (at, id) = (cache.workflow(W::NAME, &self.engine.table), self.id.clone());
-        let memory = Memory {
-            is_timer_changed: false,
-            ..std::mem::take(&mut kept.memory)
-        };
+        let memory = std::mem::take(&mut kept.memory);
         cache.workflows[at]
             .documents
             .insert(id.text.clone(), memory);
@@ -262,7 +258,7 @@ where
     fn background(&self) -> Background {
         Background {
             has_relays: false,
-            has_timers: (W::State::STATES.iter()).any(|state| state.timeout().is_some()),
+            has_timers: (W::State::STATES.iter()).any(|state| state.timeouts().next().is_some()),
         }
     }
 
@@ -298,15 +294,17 @@ where
         let kept = &mut *self.kept.borrow_mut();
         self.judge_parked(kept)?;
         let state = kept.state;
-        if let Some(timeout) = state.timeout() {
-            kept.now_micros += crate::store::clock::micros(timeout.after);
-            let (event, claim, is_outdated) = (timeout.event, 0, false);
-            kept.memory.timer = Some(Some(Armed { claim, is_outdated }));
-            let action = Action::Timeout {
-                event,
-                state,
-                claim,
-            };
+        let timers = self
+            .engine
+            .binding
+            .timers_on_entering(&kept.row, state, kept.now_micros);
+        if let Some(seen) = timers.next().cloned()
+            && let Some(timeout) = state.timeouts().find(|timeout| timeout.name == seen.name)
+        {
+            kept.now_micros = kept.now_micros.max(seen.due_micros);
+            let (event, kind) = (timeout.event, timers.kind);
+            kept.memory.timeouts = Some(timers);
+            let action = Action::Timer { event, kind, seen };
             _ = self.commit(kept, action, Options::default())?;
         }
         Ok(())

@@ -54,8 +54,12 @@ impl<W: Workflow> Watched for Watch<W> {
     }
 
     fn longest_timeout(&self) -> Option<Duration> {
-        let timeouts = W::State::STATES.iter().filter_map(|state| state.timeout());
-        timeouts.map(|timeout| timeout.after).max()
+        let timeouts = W::State::STATES.iter().flat_map(|state| state.timeouts());
+        let duration = |timing| match timing {
+            crate::machine::Timing::After(duration) => duration,
+            _ => Duration::from_hours(366 * 24),
+        };
+        timeouts.map(|timeout| duration(timeout.timing)).max()
     }
 
     fn is_version(&self, table: &str, column: &str) -> bool {

@@ -90,7 +90,7 @@ impl<A> World<A> {
 }
 
 pub(super) fn documents<W: Workflow>(flow: &Flow) -> crate::Result<Documents<W>> {
-    Ok(Documents(Runner {
+    Ok(Documents::new(Runner {
         engine: Engine::of(&flow.context.registry)?,
         scheduler: flow.scheduler.clone(),
         context: flow.context.clone(),

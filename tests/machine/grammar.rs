@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onceflow::StateMachine;
-use onceflow::machine::Timeout;
+use onceflow::machine::Timing;
 
 mod events {
     #[derive(Debug, PartialEq)]
@@ -110,15 +110,12 @@ fn legal_events_are_those_with_an_edge() {
 #[test]
 fn a_timeout_belongs_to_its_state() {
     let after = Duration::from_millis(90 * 60 * 1000 + 5);
-    assert_eq!(
-        Open.timeout(),
-        Some(Timeout {
-            after,
-            event: Expire
-        })
-    );
-    assert_eq!(OnHold.timeout(), None);
-    assert_eq!(crate::graphs::SyliusPayment::INITIAL.timeout(), None);
+    let timeouts = Open
+        .timeouts()
+        .map(|timeout| (timeout.name, timeout.timing, timeout.event));
+    assert!(timeouts.eq([("expire", Timing::After(after), Expire)]));
+    assert_eq!(OnHold.timeouts().count(), 0);
+    assert_eq!(crate::graphs::SyliusPayment::INITIAL.timeouts().count(), 0);
 }
 
 #[test]

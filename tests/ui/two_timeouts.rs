@@ -4,7 +4,7 @@ use onceflow::StateMachine;
 #[machine(event = Event)]
 #[transitions(Pay: Created => Paid)]
 enum Order {
-    #[state(timeout(after = "1h", event = Pay))]
+    #[state(timeout(after = "30m", event = Pay))]
     #[state(initial, timeout(after = "30m", event = Pay))]
     Created,
     #[state(terminal)]

@@ -68,8 +68,11 @@ impl Step<'_> {
         order
             .record(txn, ["create", "", "", "", "created", "{}"])
             .await?;
-        let arm = r#"INSERT INTO onceflow_due VALUES ('timers:order', ?, ?, 1, '["created","expire"]', 0, 0, 0, 0, '', ?)"#;
-        execute!(txn, arm, order.id, now + UNPAID_MICROS, now)?;
+        let arm = format!(
+            r#"INSERT INTO onceflow_due {} VALUES ('timers:order', ?, ?, 1, '["created","expire"]', 0, 0, 0, 0, '', ?)"#,
+            crate::baseline::DUE_COLUMNS
+        );
+        execute!(txn, &arm, order.id, now + UNPAID_MICROS, now)?;
         // Last, because the product's other buyers wait from here until COMMIT.
         let take = "UPDATE products SET stock = stock - 1 WHERE id = ? AND stock >= 1";
         changed_one(execute!(txn, take, product)?)

@@ -8,10 +8,10 @@ use sea_orm::{Condition, Statement};
 use crate::Key;
 use crate::machine::OutcomeKind;
 use crate::store::documents::{Found, Table};
-use crate::store::due::Armed;
 use crate::store::history::Tally;
 use crate::store::receipts::Stored;
 use crate::store::summaries::Summary;
+use crate::store::timers::{self, Timers};
 use crate::store::untimely::Ruling;
 use crate::store::{DocumentId, Session, Shape};
 
@@ -92,9 +92,8 @@ pub(crate) struct WorkflowCache {
 pub(crate) struct Memory {
     /// What became of each occurrence that a command names. `None` is a new one.
     pub occurrences: HashMap<String, Option<OutcomeKind>>,
-    pub timer: Option<Option<Armed>>,
-    /// An earlier command has armed or disarmed the timer.
-    pub is_timer_changed: bool,
+    pub timeouts: Option<Timers>,
+    pub scheduled: Option<Timers>,
     pub summary: Option<Summary>,
     /// The edges in its history, without those in the summary.
     pub stored_edges: Option<Vec<Tally>>,
@@ -110,7 +109,7 @@ pub(crate) struct Memory {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Need {
     Occurrence(String),
-    Timer,
+    Timers(timers::Kind),
     Summary,
     /// The edges, the summary, and the records for this event and occurrence.
     Past(String, String),
@@ -209,13 +208,27 @@ impl TableCache {
 }
 
 impl Memory {
+    pub fn timers(&self, kind: timers::Kind) -> Option<&Timers> {
+        match kind {
+            timers::Kind::Timeout => self.timeouts.as_ref(),
+            timers::Kind::Scheduled => self.scheduled.as_ref(),
+        }
+    }
+
+    pub fn timers_mut(&mut self, kind: timers::Kind) -> &mut Option<Timers> {
+        match kind {
+            timers::Kind::Timeout => &mut self.timeouts,
+            timers::Kind::Scheduled => &mut self.scheduled,
+        }
+    }
+
     /// Marks a part as read, with nothing found. What is stored can then be added to it.
     pub fn start_empty(&mut self, need: &Need) {
         match need {
             Need::Occurrence(occurrence) => {
                 _ = self.occurrences.entry(occurrence.clone()).or_default()
             }
-            Need::Timer => _ = self.timer.get_or_insert_default(),
+            Need::Timers(kind) => _ = self.timers_mut(*kind).get_or_insert(Timers::none(*kind)),
             Need::Summary => _ = self.summary.get_or_insert_default(),
             Need::Past(event, occurrence) => {
                 self.summary.get_or_insert_default();
@@ -231,7 +244,7 @@ impl Memory {
     pub fn has(&self, need: &Need) -> bool {
         match need {
             Need::Occurrence(occurrence) => self.occurrences.contains_key(occurrence),
-            Need::Timer => self.timer.is_some(),
+            Need::Timers(kind) => self.timers(*kind).is_some(),
             Need::Summary => self.summary.is_some(),
             Need::Past(event, occurrence) => self
                 .records

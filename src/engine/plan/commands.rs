@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::cache::{Memory, Need};
-use super::decide::{Consequence, Decision, Document, Timer, Undecided, decide};
+use super::decide::{Consequence, Decision, Document, Undecided, decide};
 use super::hooks::Transition;
 use super::rows::Access;
 use super::{Checkpoint, Plan, Stop};
 use crate::Result;
+use crate::engine::channels::Moved;
 use crate::engine::command::{Action, Command, Origin};
 use crate::engine::request::Answer;
 use crate::engine::{Outcome, OutcomeOf, RowOf, Workflow};
@@ -15,7 +16,8 @@ use crate::machine::{OutcomeKind, StateMachine};
 use crate::store::changes::RowChange;
 use crate::store::documents::{AnyRow, Found, position};
 use crate::store::history::{self, Tally};
-use crate::store::{clock, due, occurrences, summaries, unsettled, untimely};
+use crate::store::timers::{self, Timers};
+use crate::store::{clock, occurrences, summaries, unsettled, untimely};
 use crate::tx::Compensated;
 
 /// A command's outcome, with what the work that sent it needs to know.
@@ -58,10 +60,15 @@ impl Plan<'_> {
         if self.has_neighbours {
             table.has_triggers.want();
         }
-        let reads_timer = matches!(command.action, Action::Timeout { .. } | Action::Adopt);
+        let timers = match command.action {
+            Action::Timer { kind, .. } => Some(kind),
+            Action::Schedule(_) => Some(timers::Kind::Scheduled),
+            Action::MoveTimer { .. } | Action::Adopt => Some(timers::Kind::Timeout),
+            Action::Event(_) | Action::Force { .. } => None,
+        };
         let needs = (command.occurrence.clone().map(Need::Occurrence).into_iter())
             .chain(command.sequence.map(|_| Need::Summary))
-            .chain(reads_timer.then_some(Need::Timer));
+            .chain(timers.map(Need::Timers));
         workflow
             .wanted
             .extend(needs.map(|need| (command.document.text.clone(), need)));
@@ -197,7 +204,7 @@ impl Plan<'_> {
             outcome,
             consequence,
             effects,
-            timer,
+            timers,
             is_made_good,
             ..
         } = decision;
@@ -211,6 +218,22 @@ impl Plan<'_> {
             .iter()
             .map(|effect| binding.encode_effect(id, effect, limit));
         let effects = effects.collect::<Result<Vec<_>>>()?;
+        let notifications = match consequence {
+            Consequence::Move {
+                from, to, cause, ..
+            } => {
+                let moved = Moved {
+                    cause,
+                    from: Some(from),
+                    to,
+                    version: outcome.version(),
+                    event: command.action.event(),
+                    metadata_json: &command.metadata.json,
+                };
+                binding.notify(id, moved)?
+            }
+            _ => Vec::new(),
+        };
         let keyed = command.keyed.as_ref().filter(|_| kind.spends_key());
         let receipt = keyed
             .map(|_| binding.encode_outcome(&outcome, limit))
@@ -223,16 +246,15 @@ impl Plan<'_> {
             )?;
         }
 
-        if !effects.is_empty() {
-            self.ring(&command.engine.effects_bell);
-            if kind != OutcomeKind::Applied {
-                self.compensated.push(Compensated {
-                    workflow: W::NAME,
-                    event: command.action.name(),
-                });
-            }
-            self.writes.effects.extend(effects);
+        if !effects.is_empty() && kind != OutcomeKind::Applied {
+            self.compensated.push(Compensated {
+                workflow: W::NAME,
+                event: command.action.name(),
+            });
         }
+        self.writes
+            .effects
+            .extend(effects.into_iter().chain(notifications));
         if let Origin::Parked { id, .. } = &command.origin
             && kind.spends_key()
         {
@@ -245,7 +267,9 @@ impl Plan<'_> {
             now_micros,
         };
         recorder.consequence(consequence, outcome.state(), start);
-        recorder.timer(timer, outcome.state());
+        timers
+            .into_iter()
+            .for_each(|timers| recorder.timers(timers));
         recorder.occurrence(kind);
         recorder.sequence(kind);
         if let Some((keyed, result)) = keyed.zip(receipt) {
@@ -365,20 +389,12 @@ impl<W: Workflow> Recorder<'_, '_, W> {
         }
     }
 
-    fn timer(&mut self, timer: Timer, state: Option<W::State>) {
-        let armed = match timer {
-            Timer::Keep => return,
-            Timer::Disarm => None,
-            Timer::Arm(after) => state
-                .and_then(|state| self.command.engine.binding.timer_payload(state))
-                .map(|payload| (self.now_micros + clock::micros(after), payload)),
-        };
-        self.memory().is_timer_changed = true;
-        let document = self.document.clone();
-        self.plan.writes.timers.push(due::TimerChange {
+    fn timers(&mut self, timers: Timers) {
+        *self.memory().timers_mut(timers.kind) = Some(timers.clone());
+        self.plan.writes.timers.push(timers::Change {
             workflow: W::NAME,
-            document,
-            armed,
+            document: self.document.clone(),
+            timers,
         });
     }
 

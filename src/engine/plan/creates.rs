@@ -7,13 +7,15 @@ use futures_util::future::BoxFuture;
 use sea_orm::{ActiveModelBehavior, ActiveModelTrait, EntityTrait, Iterable, Value};
 
 use super::{Plan, Stop};
+use crate::engine::channels::Moved;
 use crate::engine::create::{Create, StoredCreate, id_of};
 use crate::engine::request::{Answer, Hints, UserSql};
 use crate::engine::{ActiveOf, ColumnOf, Engine, RowOf, Workflow};
 use crate::machine::StateMachine;
 use crate::store::documents::{AnyRow, Table, integer};
 use crate::store::history::{self, Cause};
-use crate::store::{DocumentId, Writes, clock, due, outbox, receipts};
+use crate::store::timers::{self, Timers};
+use crate::store::{DocumentId, Writes, clock, outbox, receipts};
 use crate::tx::EncodedMetadata;
 use crate::tx::once::Keyed;
 use crate::{Error, Refusal, Result, Tx, json};
@@ -58,6 +60,7 @@ struct New<W: Workflow> {
     has_run_before_save: bool,
     /// They name no document yet.
     effects: Vec<outbox::New>,
+    scheduled: Timers,
     keyed: Option<Keyed>,
     metadata: Arc<EncodedMetadata>,
     changes_before: usize,
@@ -110,7 +113,15 @@ impl Plan<'_> {
             .effects
             .iter()
             .map(|effect| binding.encode_effect(&unnamed, effect, limit));
+        let mut scheduled = Timers::none(timers::Kind::Scheduled);
+        for scheduling in &step.schedulings {
+            scheduling.apply_to(&mut scheduled, &binding.workflow, &create.metadata.json)?;
+        }
         let mut new = New {
+            scheduled: Timers {
+                written_micros: now_micros,
+                ..scheduled
+            },
             engine: create.engine.clone(),
             effects: effects.collect::<Result<_>>()?,
             draft,
@@ -130,9 +141,6 @@ impl Plan<'_> {
                 (new.draft, new.has_run_before_save) =
                     (still_initial::<W>(saved.map_err(Error::from)?)?, true);
             }
-        }
-        if !new.effects.is_empty() {
-            self.ring(&create.engine.effects_bell);
         }
         // It has no row for a link to find, so its id has no part in finding cycles.
         let running = (W::NAME, Arc::from("\0"));
@@ -251,17 +259,26 @@ impl<W: Workflow> NewDocument for New<W> {
             at_micros: self.now_micros,
         };
         writes.history.push(entry);
-        if let Some((timeout, payload)) = initial.timeout().zip(binding.timer_payload(initial)) {
-            let after = binding
-                .workflow
-                .timeout(row.model(), initial, timeout.after);
-            let armed = Some((self.now_micros + clock::micros(after), payload));
-            writes.timers.push(due::TimerChange {
-                workflow,
-                document: document.clone(),
-                armed,
-            });
+        let timeouts = binding.timers_on_entering(row.model(), initial, self.now_micros);
+        for timers in [timeouts, self.scheduled.clone()] {
+            if !timers.list.is_empty() {
+                let document = document.clone();
+                writes.timers.push(timers::Change {
+                    workflow,
+                    document,
+                    timers,
+                });
+            }
         }
+        let created = Moved {
+            cause: Cause::Create,
+            from: None,
+            to: initial,
+            version: binding.version(row.model()),
+            event: None,
+            metadata_json: &self.metadata.json,
+        };
+        writes.effects.extend(binding.notify(&document, created)?);
         let named = |effect| outbox::New {
             document: document.clone(),
             ..effect

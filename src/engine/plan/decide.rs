@@ -1,15 +1,16 @@
 //! Judges one command: owner, version, sequence, occurrence, edge, rules. The only place that does.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Link;
 use super::cache::{Memory, Need};
+use super::timers::TimerChanges;
 use super::trail::Trail;
-use crate::engine::command::{Action, Command};
+use crate::engine::command::{Action, Command, Scheduling};
 use crate::engine::{Binding, Compensation, EventOf, Outcome, OutcomeOf, RowOf, Workflow};
 use crate::machine::{OutcomeKind, StateMachine, Verdict};
 use crate::store::history::Cause;
+use crate::store::timers::{self, Timers};
 use crate::store::unsettled::Why;
 use crate::store::untimely::{Mark, Ruling};
 use crate::{Error, Time, json};
@@ -26,7 +27,9 @@ pub(super) struct Decision<W: Workflow> {
     pub consequence: Consequence<W>,
     pub effects: Vec<W::Effect>,
     pub links: Vec<Link<W::Refusal>>,
-    pub timer: Timer,
+    schedulings: Vec<Scheduling<W>>,
+    /// The document's new timers, of each kind that changes.
+    pub timers: Vec<Timers>,
     /// See `Judged::is_made_good`.
     pub is_made_good: bool,
 }
@@ -46,14 +49,6 @@ pub(super) enum Consequence<W: Workflow> {
         /// Why a person has to settle it, if one has to.
         listed: Option<Why>,
     },
-}
-
-/// What to do with the document's timer.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Timer {
-    Keep,
-    Disarm,
-    Arm(Duration),
 }
 
 #[derive(Debug)]
@@ -77,7 +72,8 @@ impl<W: Workflow> Decision<W> {
             consequence: Consequence::None,
             effects: Vec::new(),
             links: Vec::new(),
-            timer: Timer::Keep,
+            schedulings: Vec::new(),
+            timers: Vec::new(),
             is_made_good: false,
         }
     }
@@ -101,10 +97,42 @@ pub(super) fn decide<W: Workflow>(
         state: document.state,
         version: binding.version(document.row),
     };
-    match (refusal, command.action.event()) {
-        (Some(reason), Some(event)) => judge.refuse(event, reason),
-        _ => judge.decide(),
+    let mut timers = TimerChanges {
+        command,
+        row: document.row,
+        state: document.state,
+        memory: document.memory,
+        now_micros: now.timestamp_micros(),
+        changed: Vec::new(),
+    };
+    let decision = match (refusal, command.action.event()) {
+        (Some(reason), Some(event)) => judge.refuse(event, reason)?,
+        _ => judge.decide(&mut timers)?,
+    };
+    if let Action::Timer { kind, seen, .. } = &command.action
+        && command.is_used_up_by(decision.outcome.kind())
+    {
+        timers.remove(*kind, &seen.name)?;
     }
+    if let Consequence::Move {
+        row,
+        from,
+        to,
+        cause,
+    } = &decision.consequence
+    {
+        match from == to && *cause != Cause::Force {
+            true => timers.follow_row(row)?,
+            false => timers.enter(row, *to, *cause == Cause::Force),
+        }
+    }
+    for scheduling in &decision.schedulings {
+        timers.schedule(scheduling)?;
+    }
+    Ok(Decision {
+        timers: timers.changed,
+        ..decision
+    })
 }
 
 struct Judge<'a, W: Workflow> {
@@ -118,12 +146,11 @@ struct Judge<'a, W: Workflow> {
 }
 
 impl<W: Workflow> Judge<'_, W> {
-    fn decide(&self) -> Decided<W> {
+    fn decide(&self, timers: &mut TimerChanges<W>) -> Decided<W> {
         let Self {
             binding,
             command,
             row,
-            memory,
             state,
             version,
             ..
@@ -140,39 +167,36 @@ impl<W: Workflow> Judge<'_, W> {
         if command.version.is_some() && command.version != version {
             return changed();
         }
-        let armed = || memory.timer.ok_or(Undecided::Needs(Need::Timer));
         match command.action {
             Action::Event(ref event) => self.event(event, Cause::Command, is_visible),
-            Action::Timeout {
+            Action::Timer {
                 ref event,
-                state: armed_in,
-                claim,
-            } => {
-                let is_current =
-                    armed()?.is_some_and(|armed| armed.claim == claim && !armed.is_outdated);
-                match is_current && !memory.is_timer_changed && state == armed_in {
-                    true => self.event(event, Cause::Timeout, is_visible),
-                    false => changed(),
-                }
-            }
+                kind,
+                ref seen,
+            } => match (timers.is_due(kind, seen)?, kind) {
+                (false, _) => changed(),
+                (true, timers::Kind::Timeout) => self.event(event, Cause::Timeout, is_visible),
+                (true, timers::Kind::Scheduled) => self.event(event, Cause::Command, is_visible),
+            },
             Action::Force { from, to } if state == from => {
                 self.transition(row.clone(), to, Cause::Force)
             }
             Action::Force { to, .. } if state == to => Ok(self.already_done()),
-            Action::SetTimeout {
-                state: expected,
-                after,
-            } if state == expected => Ok(self.arm(Timer::Arm(after))),
-            Action::Force { .. } | Action::SetTimeout { .. } => changed(),
-            Action::Adopt
-                if armed()?.is_some_and(|armed| !armed.is_outdated) || memory.is_timer_changed =>
-            {
-                Ok(self.already_done())
+            Action::MoveTimer {
+                ref name,
+                to,
+                only_in,
+            } if only_in.is_none_or(|only| only == state) => {
+                Ok(self.timers_only(timers.move_timer(name, to)?))
             }
-            Action::Adopt => Ok(match self.timer_in(row, state) {
-                Some(timer) => self.arm(timer),
-                None => self.already_done(),
-            }),
+            Action::Force { .. } | Action::MoveTimer { .. } => changed(),
+            Action::Schedule(ref scheduling) => Ok(self.timers_only(timers.schedule(scheduling)?)),
+            Action::Adopt => Ok(self.timers_only(timers.adopt(|timeout| {
+                let past = self.past(&W::State::timeout_event(timeout.event), "")?;
+                Ok(past
+                    .trail
+                    .shows_timeout_in(&past.name.0, binding.stored(state)))
+            })?)),
         }
     }
 
@@ -184,24 +208,17 @@ impl<W: Workflow> Judge<'_, W> {
         })
     }
 
-    fn arm(&self, timer: Timer) -> Decision<W> {
-        let outcome = Outcome::Applied {
+    /// For a command that moves nothing but timers.
+    fn timers_only(&self, has_changed: bool) -> Decision<W> {
+        if !has_changed {
+            return self.already_done();
+        }
+        Decision::only(Outcome::Applied {
             from: self.state,
             state: self.state,
             version: self.version,
             is_replay: false,
-        };
-        Decision {
-            timer,
-            ..Decision::only(outcome)
-        }
-    }
-
-    fn timer_in(&self, row: &RowOf<W>, state: W::State) -> Option<Timer> {
-        let declared = state.timeout()?.after;
-        Some(Timer::Arm(
-            self.binding.workflow.timeout(row, state, declared),
-        ))
+        })
     }
 
     /// What has become of the command's occurrence, if it has one that is not new.
@@ -245,7 +262,12 @@ impl<W: Workflow> Judge<'_, W> {
 
     fn ask_rules(&self, event: &EventOf<W>, cause: Cause) -> Decided<W> {
         let (state, mut draft) = (self.state, self.row.clone());
-        let step = match self.binding.workflow.decide(&mut draft, event, self.now) {
+        let workflow = &self.binding.workflow;
+        let allowed = match cause {
+            Cause::Command => workflow.allow(self.row, event, &self.command.metadata.entries),
+            _ => Ok(()),
+        };
+        let step = match allowed.and_then(|()| workflow.decide(&mut draft, event, self.now)) {
             Ok(step) => step,
             Err(reason) => return self.refuse(event, reason),
         };
@@ -265,6 +287,7 @@ impl<W: Workflow> Judge<'_, W> {
         Ok(Decision {
             effects: step.effects,
             links: step.links,
+            schedulings: step.schedulings,
             ..self.transition(draft, to, cause)?
         })
     }
@@ -272,20 +295,6 @@ impl<W: Workflow> Judge<'_, W> {
     fn transition(&self, mut row: RowOf<W>, to: W::State, cause: Cause) -> Decided<W> {
         let from = self.state;
         self.binding.enter(self.row, &mut row, to, self.now)?;
-        let index = W::State::event_index;
-        let is_timeouts_event = from.timeout().map(|timeout| index(&timeout.event))
-            == self.command.action.event().map(index);
-        let timer = if from == to && cause != Cause::Force && !is_timeouts_event {
-            Timer::Keep
-        } else {
-            let may_have_one = from.timeout().is_some() || cause == Cause::Force;
-            let left = if may_have_one {
-                Timer::Disarm
-            } else {
-                Timer::Keep
-            };
-            self.timer_in(&row, to).unwrap_or(left)
-        };
         let version = self.binding.version(&row);
         Ok(Decision {
             consequence: Consequence::Move {
@@ -294,7 +303,6 @@ impl<W: Workflow> Judge<'_, W> {
                 to,
                 cause,
             },
-            timer,
             ..Decision::only(Outcome::Applied {
                 from,
                 state: to,

@@ -15,6 +15,7 @@ mod hooks;
 mod links;
 mod parking;
 mod rows;
+mod timers;
 mod trail;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -29,7 +30,7 @@ pub(crate) use parking::ParkedRequest;
 use super::request::{Answer, Request, UserSql};
 use crate::machine::OutcomeKind;
 use crate::store::receipts::{self, FORMAT_2, Stored};
-use crate::store::{Bell, Mark, Writes};
+use crate::store::{Mark, Writes};
 use crate::tx::once::Keyed;
 use crate::tx::{Compensated, Registry};
 use crate::{Error, Limits, Result};
@@ -67,7 +68,6 @@ pub(crate) struct Plan<'a> {
     pub compensated: Vec<Compensated>,
     /// The workflow, event and outcome of each linked command, for the metrics.
     pub linked: Vec<(&'static str, &'static str, OutcomeKind)>,
-    pub bells: Vec<Bell>,
     /// A request has used `take` or `give`.
     pub has_counted: bool,
     /// The workflow and document of each step that is running, outermost first.
@@ -116,7 +116,6 @@ impl<'a> Plan<'a> {
             applies: Vec::new(),
             compensated: Vec::new(),
             linked: Vec::new(),
-            bells: Vec::new(),
             has_counted: false,
             running: Vec::new(),
             request: CurrentRequest::default(),
@@ -197,12 +196,6 @@ impl<'a> Plan<'a> {
                 fingerprint,
                 result,
             });
-        }
-    }
-
-    fn ring(&mut self, bell: &Bell) {
-        if !self.bells.iter().any(|known| Arc::ptr_eq(known, bell)) {
-            self.bells.push(bell.clone());
         }
     }
 

@@ -6,9 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Need;
 use super::{Plan, Stop};
-use crate::engine::command::{Command, Origin, event_data};
-use crate::engine::{EventOf, Workflow};
-use crate::machine::StateMachine;
+use crate::engine::command::{Command, Origin};
+use crate::engine::{EventOf, Workflow, stored_event};
 use crate::store::{clock, parked};
 use crate::tx::fingerprint;
 use crate::{Error, Result, json};
@@ -26,21 +25,11 @@ pub(crate) struct ParkedRequest {
 impl ParkedRequest {
     /// The event, which has this stored name.
     pub fn event<W: Workflow>(&self, name: &str) -> Result<EventOf<W>> {
-        let graph = W::State::graph();
-        let index = graph.events().iter().position(|known| *known == name);
-        let unknown = || Error::Encoding(format!("this version has no event `{name}`"));
-        let index = index.ok_or_else(unknown)?;
-        let is_expected = |event: &EventOf<W>| W::State::event_index(event) == index;
-        json::event_from_str(
-            self.event.get(),
-            [graph.variant_name(index), name],
-            is_expected,
-        )
+        stored_event::read::<W>(name, self.event.get())
     }
 
-    /// Fails unless the event reads back as it was, since nobody may send it again.
     fn of<W: Workflow>(command: &Command<W>, event: &EventOf<W>) -> Result<String> {
-        let written = json::to_string("the event", event, usize::MAX)?;
+        let written = stored_event::write(&command.engine.binding.workflow, event, "parked")?;
         let request = Self {
             event: json::from_str("the event", &written)?,
             key: (command.keyed.as_ref())
@@ -48,16 +37,6 @@ impl ParkedRequest {
             owner: command.owner.clone(),
             version: command.version,
         };
-        let again = request.event::<W>(command.action.name())?;
-        let is_same = event_data::<W::State>(&again)?.compared
-            == event_data::<W::State>(event)?.compared
-            && command.engine.binding.workflow.occurrence(&again) == command.occurrence;
-        if !is_same {
-            return Err(Error::Encoding(format!(
-                "`{}` cannot be parked, because its JSON reads back as another event",
-                command.action.name()
-            )));
-        }
         json::to_string("a parked command", &request, usize::MAX)
     }
 }

@@ -19,6 +19,12 @@ impl Trail<'_> {
             .any(|edge| edge.event == event && !edge.has_occurrence)
     }
 
+    /// Whether a timeout has fired the event, and left the document in `state`.
+    pub fn shows_timeout_in(&self, event: &str, state: &str) -> bool {
+        let mut timeouts = self.0.iter().filter(|edge| edge.cause == Cause::Timeout);
+        timeouts.any(|edge| edge.event == event && edge.from == state && edge.to == state)
+    }
+
     pub fn shows_creation(&self) -> bool {
         self.0.iter().any(|edge| edge.cause == Cause::Create)
     }

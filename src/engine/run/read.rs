@@ -9,7 +9,7 @@ use crate::engine::plan::{Plan, Stop};
 use crate::engine::request::{Answer, Request};
 use crate::store::documents::Table;
 use crate::store::{DocumentId, Lock, LockWait, Session, Sql, lost_race};
-use crate::store::{due, history, occurrences, parked, receipts, summaries, untimely};
+use crate::store::{history, occurrences, parked, receipts, summaries, timers, untimely};
 use crate::{Error, Key, Result, Tx};
 
 /// Each level of links may need its row, its past and its parked commands, one after another.
@@ -357,8 +357,7 @@ async fn read_memories(
     table: &TableCache,
 ) -> Result<()> {
     let mut needs = Vec::new();
-    let (mut timers, mut summarised, mut traced, mut parking) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut summarised, mut traced, mut parking) = (Vec::new(), Vec::new(), Vec::new());
     // Each part is marked as read and empty here, and filled in below.
     for (asked, need) in std::mem::take(&mut workflow.wanted) {
         let id = match (table.slot(&asked), &need) {
@@ -372,7 +371,6 @@ async fn read_memories(
         }
         let is_past = matches!(need, Need::Past(..));
         for (list, is_needed) in [
-            (&mut timers, need == Need::Timer),
             (
                 &mut summarised,
                 (is_past || need == Need::Summary) && memory.summary.is_none(),
@@ -406,8 +404,12 @@ async fn read_memories(
             .occurrences
             .insert(settled.occurrence, Some(settled.outcome));
     }
-    for (id, armed) in due::armed(session, name, &texts(&timers)).await? {
-        memory(documents, &id).timer = Some(Some(armed));
+    for kind in timers::Kind::BOTH {
+        let asking = needs.iter().filter(|(_, need)| *need == Need::Timers(kind));
+        let asking: Vec<_> = asking.map(|(id, _)| &**id).collect();
+        for (id, found) in timers::find(session, name, kind, &asking).await? {
+            *memory(documents, &id).timers_mut(kind) = Some(found);
+        }
     }
     for (id, summary) in summaries::find(session, name, &texts(&summarised)).await? {
         memory(documents, &id).summary = Some(summary);

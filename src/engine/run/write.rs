@@ -103,9 +103,6 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
             },
         };
     }
-    plan.bells
-        .iter()
-        .for_each(|bell| session.ring_on_commit(bell));
     std::mem::take(&mut plan.writes)
         .send(session, &assumed, now_micros)
         .await?;

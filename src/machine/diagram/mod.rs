@@ -50,10 +50,14 @@ fn arrows(graph: &Graph) -> Vec<Arrow> {
     let mut merged = BTreeMap::<_, Vec<_>>::new();
     for (event, from, to) in graph.declaration.edges() {
         let name = graph.events()[event];
-        let mut timeouts = graph.declaration.timeouts.iter();
-        let label = match timeouts.find(|timeout| (timeout.0, timeout.1) == (from, event)) {
-            Some((_, _, after)) => format!("{name} (after {after})"),
-            None => name.to_owned(),
+        let timeouts = graph.timeouts(from).iter().zip(&graph.timeout_labels[from]);
+        let timings: Vec<_> = timeouts
+            .filter(|(timeout, _)| timeout.event == event)
+            .filter_map(|(_, label)| label.as_deref())
+            .collect();
+        let label = match timings.is_empty() {
+            true => name.to_owned(),
+            false => format!("{name} ({})", timings.join(", ")),
         };
         merged.entry((from, to)).or_default().push(label);
     }

@@ -31,6 +31,9 @@ pub(crate) enum Kind {
     Token,
     Seen,
     Row,
+    Rate,
+    #[cfg(feature = "testing")]
+    Clock,
     #[cfg(feature = "http")]
     Request,
 }
@@ -295,6 +298,69 @@ pub(crate) async fn spend(
     rename.append(sql!(", name = ?", session.dialect.exact(next)));
     let rename = on(session, rename, token, live(session));
     Ok(session.execute(rename).await? == 1)
+}
+
+/// The one lease of its kind in a scope. Its expiry is a number that all processes share.
+fn shared_number(kind: Kind, scope: &str) -> LeaseId {
+    LeaseId {
+        kind,
+        scope: scope.to_owned(),
+        name: NOBODY.to_owned(),
+    }
+}
+
+async fn read_expiry(session: &Session, id: &LeaseId, lock: Lock) -> Result<Option<i64>> {
+    let lock = sql!(session.dialect.lock(lock));
+    let select = on(session, select(session, "expires_micros"), id, lock);
+    let mut expiries: Vec<_> = session.read(select.contended(), Row::get).await?;
+    Ok(expiries.pop())
+}
+
+/// Locks a queue's rate limit, and gives the time until which earlier calls have used it up.
+pub(crate) async fn lock_rate(session: &Session, queue: &str) -> Result<i64> {
+    let id = shared_number(Kind::Rate, queue);
+    let create = insert(session, &id, NOBODY, Duration::ZERO);
+    session
+        .execute(upsert(session, create, "owner = new(owner)").contended())
+        .await?;
+    Ok(read_expiry(session, &id, Lock::Wait).await?.unwrap_or(0))
+}
+
+pub(crate) async fn use_rate_until(session: &Session, queue: &str, micros: i64) -> Result<()> {
+    let update = sql!(format!("UPDATE {TABLE} SET expires_micros = ?"), micros);
+    let id = shared_number(Kind::Rate, queue);
+    session
+        .execute(on(session, update, &id, sql!("")))
+        .await
+        .map(drop)
+}
+
+/// A test clock's lease expires this much later than its offset, so that it is never pruned.
+#[cfg(feature = "testing")]
+const CLOCK_ORIGIN: i64 = 1 << 62;
+
+/// Tells other processes how far a test has moved the clock.
+#[cfg(feature = "testing")]
+pub(crate) async fn share_clock_offset(session: &Session, offset_micros: i64) -> Result<()> {
+    let (id, expiry) = (
+        shared_number(Kind::Clock, TABLE),
+        CLOCK_ORIGIN + offset_micros,
+    );
+    session
+        .insert_if_absent(insert(session, &id, NOBODY, Duration::ZERO))
+        .await?;
+    let update = sql!(format!("UPDATE {TABLE} SET expires_micros = ?"), expiry);
+    let unless_later = sql!(" AND expires_micros < ?", expiry);
+    session
+        .execute(on(session, update, &id, unless_later))
+        .await
+        .map(drop)
+}
+
+#[cfg(feature = "testing")]
+pub(crate) async fn shared_clock_offset(session: &Session) -> Result<i64> {
+    let expiry = read_expiry(session, &shared_number(Kind::Clock, TABLE), Lock::None).await?;
+    Ok(expiry.map_or(0, |expiry| (expiry - CLOCK_ORIGIN).max(0)))
 }
 
 pub(crate) async fn prune(session: &Session, now_micros: i64, limit: i64) -> Result<u64> {

@@ -1,5 +1,6 @@
 //! A file for each of onceflow's tables. `documents`, `changes` and `rows` work on the application's.
 
+pub(crate) mod backlog;
 pub(crate) mod changes;
 pub(crate) mod documents;
 pub(crate) mod due;
@@ -11,6 +12,7 @@ pub(crate) mod parked;
 pub(crate) mod receipts;
 pub(crate) mod rows;
 pub(crate) mod summaries;
+pub(crate) mod timers;
 pub(crate) mod unsettled;
 pub(crate) mod untimely;
 pub(crate) mod writes;

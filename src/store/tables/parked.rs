@@ -85,10 +85,15 @@ pub(super) fn insert(dialect: &dyn Dialect, entries: Vec<Entry>, now: i64) -> Ve
         ]
     });
     let mut statements = Insert::rows(dialect, TABLE, COLUMNS, rows);
-    let due_now = documents
-        .into_iter()
-        .map(|(queue, document)| (queue, document, now, String::new()));
-    statements.extend(due::replace(dialect, due_now, now));
+    let due_now = documents.into_iter().map(|(queue, document)| due::Entry {
+        queue,
+        document,
+        due_micros: now,
+        pending: 1,
+        at_micros: now,
+        ..due::Entry::default()
+    });
+    statements.extend(due::replace(dialect, due_now));
     statements
 }
 

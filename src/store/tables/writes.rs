@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::changes::{self, Guarded, RowChange};
 use super::documents::Table;
 use super::{
-    due, history, leases, occurrences, outbox, parked, receipts, summaries, unsettled, untimely,
+    history, leases, occurrences, outbox, parked, receipts, summaries, timers, unsettled, untimely,
 };
 use crate::store::{Dialect, Session, Shape, Sql, sql};
 use crate::{Error, Result};
@@ -48,7 +48,7 @@ writes! {
     unsettled: unsettled::Entry,
     effects: outbox::New,
     /// The last for each document counts.
-    timers: due::TimerChange,
+    timers: timers::Change,
     /// The last for each document counts.
     summaries: summaries::Change,
     parked: parked::Entry,
@@ -79,6 +79,9 @@ impl Writes {
         let dialect = session.dialect;
         if dialect.traits().is_cluster {
             self.mark_rows(session).await?;
+        }
+        for effect in &self.effects {
+            session.ring_on_commit(&effect.channel.bell);
         }
         let mut statements = Vec::<(Sql, Option<Check>)>::new();
         let mut ask = |mut query: Sql, check| {
@@ -160,7 +163,7 @@ impl Writes {
         own.extend(unsettled::insert(dialect, self.unsettled));
         own.extend(history::insert(dialect, self.history));
         own.extend(outbox::insert(dialect, self.effects, now));
-        own.extend(due::change_timers(dialect, self.timers, now));
+        own.extend(timers::write(dialect, self.timers));
         own.extend(summaries::save(dialect, self.summaries));
         own.extend(parked::delete(dialect, &self.unparked));
         own.extend(parked::insert(dialect, self.parked, now));

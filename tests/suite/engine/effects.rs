@@ -17,7 +17,7 @@ on_each_database!(
     an_effect_that_commits_late_is_delivered,
     a_relay_that_dies_is_followed_by_one_with_the_same_id,
     a_dead_letter_holds_up_its_own_document_only,
-    a_dead_letter_with_an_unreadable_id_names_the_way_out,
+    a_dead_letter_with_an_unreadable_id_spoils_no_listing,
     failures_back_off_and_repeated_panics_die,
     an_at_most_once_effect_is_never_repeated_unasked,
     an_unknown_effect_is_left_for_a_newer_process,
@@ -35,7 +35,7 @@ fn recording(
     answer: impl Fn(&Effect) -> Result<(), Failure> + Send + Sync + 'static,
 ) -> (Workers, Calls) {
     let calls = Calls::default();
-    let noted = calls.clone();
+    let (noted, answer) = (calls.clone(), Arc::new(answer));
     let workers = world.flow.workers().relay(&world.orders, move |delivery| {
         noted
             .lock()
@@ -120,10 +120,8 @@ async fn a_dead_letter_holds_up_its_own_document_only(db: &Db) {
     db.flow.fast_forward(HOUR).await.unwrap();
     assert_eq!(drain(&declining).await, [(2, Effect::Refund(None))]);
     let backlog = world.orders.effect_backlog().await.unwrap();
-    assert_eq!(
-        (backlog.pending, backlog.dead, backlog.lag),
-        (3, 1, Duration::ZERO)
-    );
+    assert_eq!((backlog.pending, backlog.dead), (3, 1));
+    assert!(backlog.lag >= HOUR);
 
     let first = world.orders.dead_letters(10).await.unwrap().remove(0);
     assert_eq!(
@@ -160,18 +158,20 @@ async fn a_dead_letter_holds_up_its_own_document_only(db: &Db) {
     assert_eq!(fates, [Fate::Discarded, Fate::Delivered, Fate::Delivered]);
 }
 
-async fn a_dead_letter_with_an_unreadable_id_names_the_way_out(db: &Db) {
+async fn a_dead_letter_with_an_unreadable_id_spoils_no_listing(db: &Db) {
     let world = World::new(db).await;
     world.emit(1, [Effect::Confirm]).await;
+    world.emit(2, [Effect::Confirm]).await;
     drain(&recording(&world, |_| Err(Failure::permanent("no")))).await;
     for table in ["onceflow_due", "onceflow_outbox"] {
-        db.execute(&format!("UPDATE {table} SET document = 'one'"))
-            .await;
+        db.execute(&format!(
+            "UPDATE {table} SET document = '0ne' WHERE document = '1'"
+        ))
+        .await;
     }
-    let error = world.orders.dead_letters(10).await.unwrap_err().to_string();
-    let (_, id) = error.split_once("`discard` the dead letter ").unwrap();
-    assert!(world.orders.discard(id).await.unwrap());
-    assert_eq!(world.orders.dead_letters(10).await.unwrap(), []);
+    let listed = world.orders.dead_letters(10).await.unwrap();
+    assert_eq!((listed.len(), listed[0].document), (1, 2));
+    assert_eq!(world.orders.effect_backlog().await.unwrap().dead, 2);
 }
 
 async fn failures_back_off_and_repeated_panics_die(db: &Db) {
@@ -191,8 +191,8 @@ async fn failures_back_off_and_repeated_panics_die(db: &Db) {
     assert_eq!(world.orders.effect_backlog().await.unwrap().failing, 1);
 
     let panicking = recording(&world, |_| panic!("a bug"));
-    for calls in [1, 1, 1, 0] {
-        db.flow.fast_forward(24 * HOUR).await.unwrap();
+    for (hours, calls) in [(8, 1), (1, 1), (1, 1), (1, 0)] {
+        db.flow.fast_forward(hours * HOUR).await.unwrap();
         assert_eq!(drain(&panicking).await.len(), calls);
     }
     assert_eq!(

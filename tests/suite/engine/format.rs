@@ -434,16 +434,28 @@ async fn today_writes_what_the_dump_holds(db: &Db) {
                 let cells = columns
                     .split(' ')
                     .map(|name| cell(name).unwrap().escape_ascii().to_string());
-                rows.push(format!(
-                    "{table}: {}",
-                    cells.collect::<Vec<_>>().join(" | ")
-                ));
+                let cells = cells.collect::<Vec<_>>().join(" | ");
+                // A timer's time differs from run to run.
+                let untimed =
+                    cells
+                        .split("due\\\":")
+                        .enumerate()
+                        .map(|(index, part)| match index {
+                            0 => part,
+                            _ => part.trim_start_matches(|c: char| c.is_ascii_digit()),
+                        });
+                rows.push(format!("{table}: {}", untimed.collect::<String>()));
             }
         }
         rows.sort();
         rows
     };
     write_everything(db).await;
+    if std::env::var_os("ONCEFLOW_WRITE_DUMPS").is_some() {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/dump");
+        let dumped = std::process::Command::new(script).arg(&db.url).status();
+        assert!(dumped.unwrap().success());
+    }
     let today = rows().await;
     load(db, 2).await;
     assert_eq!(today, rows().await);

@@ -195,7 +195,7 @@ async fn a_receipt_in_format_1_replays(db: &Db) {
         bytes("6f6b"),
     );
     let receipt = format!("'{source}', 'k', {fingerprint}, '{result}', {body}, 1");
-    db.execute(&format!("INSERT INTO onceflow_receipts VALUES ({receipt})"))
+    db.execute(&format!("INSERT INTO onceflow_receipts (source, seq, fingerprint, result, body, at_micros) VALUES ({receipt})"))
         .await;
 
     let retry = client

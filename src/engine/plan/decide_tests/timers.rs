@@ -1,24 +1,56 @@
 use super::Event::*;
 use super::State::*;
 use super::*;
-use crate::OutcomeKind as Kind;
-use crate::engine::plan::decide::Timer::{self, Arm, Disarm, Keep};
-use crate::store::due::Armed;
+use crate::store::timers::{Kind::Timeout, Timer, Timers};
+use crate::{Deadline, OutcomeKind as Kind};
+use Change::*;
 
-fn summary(decision: Decision<Orders>) -> (Kind, Timer) {
-    (decision.outcome.kind(), decision.timer)
+/// What a decision does to the timeouts. The time of these tests is 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Change {
+    Keep,
+    Disarm,
+    Arm(Duration),
+}
+
+fn summary(decision: Decision<Orders>) -> (Kind, Change) {
+    let change = match decision.timers.first().map(Timers::next) {
+        None => Keep,
+        Some(None) => Disarm,
+        Some(Some(timer)) => Arm(Duration::from_micros(timer.due_micros as u64)),
+    };
+    (decision.outcome.kind(), change)
+}
+
+/// A document in `state`, whose stored timer was armed in `created` and is due at this time.
+fn with_timer(state: State, due_micros: Option<i64>, is_outdated: bool) -> Stored {
+    let mut document = document(state);
+    document.memory.timeouts = Some(Timers {
+        state: "created".into(),
+        list: due_micros
+            .map(|due| Timer::new("expire", due))
+            .into_iter()
+            .collect(),
+        is_outdated,
+        ..Timers::none(Timeout)
+    });
+    document
 }
 
 #[test]
 fn a_transition_arms_keeps_or_disarms_the_timer() {
-    for (state, event, timer) in [
+    for (state, event, change) in [
         (Created, Pay(None), Arm(minutes(5))),
         (Created, Remind, Keep),
         (Paid, Poll, Arm(minutes(5))),
         (Paid, Ship, Disarm),
         (Shipped, Return(Some(Returned)), Keep),
     ] {
-        assert_eq!(fire(&document(state), event).timer, timer, "{state:?}");
+        assert_eq!(
+            summary(fire(&with_timer(state, None, false), event)).1,
+            change,
+            "{state:?}"
+        );
     }
 }
 
@@ -38,80 +70,57 @@ fn a_force_is_guarded_and_resets_the_timer() {
 }
 
 #[test]
-fn a_timeout_fires_only_for_the_visit_that_armed_it() {
-    for (state, armed, timer, kind) in [
-        (Created, Some((1, false)), Keep, Kind::Applied),
-        (Created, None, Keep, Kind::VersionChanged),
-        (Created, Some((2, false)), Keep, Kind::VersionChanged),
-        (Created, Some((1, true)), Keep, Kind::VersionChanged),
-        (
-            Created,
-            Some((1, false)),
-            Arm(minutes(1)),
-            Kind::VersionChanged,
-        ),
-        (Paid, Some((1, false)), Keep, Kind::VersionChanged),
+fn a_timeout_fires_only_when_due_and_for_the_visit_that_armed_it() {
+    for (state, due, is_outdated, expected) in [
+        (Created, Some(0), false, (Kind::Applied, Disarm)),
+        (Created, None, false, (Kind::VersionChanged, Keep)),
+        (Created, Some(1), false, (Kind::VersionChanged, Keep)),
+        (Created, Some(0), true, (Kind::VersionChanged, Disarm)),
+        (Paid, Some(0), false, (Kind::VersionChanged, Disarm)),
     ] {
-        let mut document = document(state);
-        document.memory.timer =
-            Some(armed.map(|(claim, is_outdated)| Armed { claim, is_outdated }));
-        document.memory.is_timer_changed = timer != Keep;
-        let timeout = Action::Timeout {
+        let timeout = Action::Timer {
             event: Expire,
-            state: Created,
-            claim: 1,
+            kind: Timeout,
+            seen: Timer::new("expire", 0),
         };
+        let decision = judge(&with_timer(state, due, is_outdated), timeout);
         assert_eq!(
-            judge(&document, timeout).outcome.kind(),
-            kind,
-            "{state:?} {armed:?} {timer:?}"
+            summary(decision),
+            expected,
+            "{state:?} {due:?} {is_outdated}"
         );
     }
 }
 
 #[test]
 fn a_deadline_moves_only_in_its_state() {
-    let set = || Action::SetTimeout {
-        state: Created,
-        after: minutes(2),
-    };
-    assert_eq!(
-        summary(judge(&document(Created), set())),
-        (Kind::Applied, Arm(minutes(2)))
-    );
-    assert_eq!(
-        summary(judge(&document(Paid), set())),
-        (Kind::VersionChanged, Keep)
-    );
-}
-
-#[test]
-fn adoption_arms_only_a_timer_that_is_missing() {
-    for (state, is_armed, timer, expected) in [
-        (Created, false, Keep, (Kind::Applied, Arm(minutes(30)))),
-        (Created, true, Keep, (Kind::AlreadyDone, Keep)),
-        (Created, false, Arm(minutes(1)), (Kind::AlreadyDone, Keep)),
-        (Held, false, Keep, (Kind::AlreadyDone, Keep)),
+    for (state, expected) in [
+        (Created, (Kind::Applied, Arm(minutes(2)))),
+        (Paid, (Kind::VersionChanged, Keep)),
     ] {
-        let mut document = document(state);
-        document.memory.timer = Some(is_armed.then_some(Armed {
-            claim: 0,
-            is_outdated: false,
-        }));
-        document.memory.is_timer_changed = timer != Keep;
-        assert_eq!(summary(judge(&document, Action::Adopt)), expected);
+        let set = Action::MoveTimer {
+            name: "expire".into(),
+            to: Deadline::After(minutes(2)),
+            only_in: Some(Created),
+        };
+        assert_eq!(
+            summary(judge(&with_timer(state, Some(9), false), set)),
+            expected
+        );
     }
 }
 
 #[test]
-fn adoption_replaces_a_timer_from_an_earlier_visit() {
-    let mut document = document(Created);
-    document.memory.timer = Some(Some(Armed {
-        claim: 0,
-        is_outdated: true,
-    }));
-    assert_eq!(
-        judge(&document, Action::Adopt).outcome.kind(),
-        Kind::Applied
-    );
+fn adoption_arms_only_a_timer_that_is_missing_or_from_an_earlier_visit() {
+    for (state, due, is_outdated, expected) in [
+        (Created, None, false, (Kind::Applied, Arm(minutes(30)))),
+        (Created, Some(9), false, (Kind::AlreadyDone, Keep)),
+        (Created, Some(9), true, (Kind::Applied, Arm(minutes(30)))),
+        (Held, None, false, (Kind::AlreadyDone, Keep)),
+    ] {
+        assert_eq!(
+            summary(judge(&with_timer(state, due, is_outdated), Action::Adopt)),
+            expected
+        );
+    }
 }

@@ -1,3 +1,14 @@
+CREATE TABLE public.onceflow_actions (
+    workflow text NOT NULL COLLATE pg_catalog."C",
+    document text NOT NULL COLLATE pg_catalog."C",
+    id text NOT NULL COLLATE pg_catalog."C",
+    kind text NOT NULL COLLATE pg_catalog."C",
+    detail text NOT NULL,
+    who text NOT NULL,
+    why text NOT NULL,
+    result text NOT NULL,
+    at_micros bigint NOT NULL
+);
 CREATE TABLE public.onceflow_delivered (
     workflow text NOT NULL COLLATE pg_catalog."C",
     document text NOT NULL COLLATE pg_catalog."C",
@@ -6,7 +17,9 @@ CREATE TABLE public.onceflow_delivered (
     effect text NOT NULL,
     fate text NOT NULL COLLATE pg_catalog."C",
     emitted_micros bigint NOT NULL,
-    at_micros bigint NOT NULL
+    at_micros bigint NOT NULL,
+    failures bigint DEFAULT 0 NOT NULL,
+    error text
 );
 CREATE TABLE public.onceflow_due (
     queue text NOT NULL COLLATE pg_catalog."C",
@@ -19,7 +32,8 @@ CREATE TABLE public.onceflow_due (
     panics bigint NOT NULL,
     passes bigint NOT NULL,
     error text NOT NULL,
-    at_micros bigint NOT NULL
+    at_micros bigint NOT NULL,
+    first_try_micros bigint DEFAULT 0 NOT NULL
 );
 CREATE TABLE public.onceflow_history (
     id bigint NOT NULL,
@@ -32,7 +46,8 @@ CREATE TABLE public.onceflow_history (
     to_state text NOT NULL COLLATE pg_catalog."C",
     data text NOT NULL,
     metadata text NOT NULL,
-    at_micros bigint NOT NULL
+    at_micros bigint NOT NULL,
+    links text
 );
 CREATE SEQUENCE public.onceflow_history_id_seq
     START WITH 1
@@ -94,6 +109,17 @@ CREATE TABLE public.onceflow_receipts (
     fingerprint bytea NOT NULL,
     result text NOT NULL,
     body bytea NOT NULL,
+    at_micros bigint NOT NULL,
+    documents text
+);
+CREATE TABLE public.onceflow_refusals (
+    workflow text NOT NULL COLLATE pg_catalog."C",
+    document text NOT NULL COLLATE pg_catalog."C",
+    event text NOT NULL COLLATE pg_catalog."C",
+    reason text NOT NULL,
+    state text NOT NULL COLLATE pg_catalog."C",
+    data text NOT NULL,
+    metadata text NOT NULL,
     at_micros bigint NOT NULL
 );
 CREATE TABLE public.onceflow_summaries (
@@ -154,53 +180,56 @@ CREATE TABLE public.payments (
 ALTER TABLE ONLY public.onceflow_history ALTER COLUMN id SET DEFAULT nextval('public.onceflow_history_id_seq'::regclass);
 ALTER TABLE ONLY public.onceflow_outbox ALTER COLUMN id SET DEFAULT nextval('public.onceflow_outbox_id_seq'::regclass);
 ALTER TABLE ONLY public.onceflow_unsettled ALTER COLUMN id SET DEFAULT nextval('public.onceflow_unsettled_id_seq'::regclass);
-INSERT INTO public.onceflow_due VALUES ('parked:order', '6', 1799090295382714, 1, '', 0, 0, 0, 0, '', 1799090295382714);
-INSERT INTO public.onceflow_due VALUES ('timers:order', '3', 1799092095389775, 1, '["created","expire"]', 0, 0, 0, 0, '', 1799090295389775);
-INSERT INTO public.onceflow_due VALUES ('effects:order', '1', 1799090295393534, 1, '', 0, 0, 0, 0, '', 1799090295393534);
-INSERT INTO public.onceflow_due VALUES ('effects:order', '2', 1799090295397268, 1, '', 0, 0, 0, 0, '', 1799090295397268);
-INSERT INTO public.onceflow_due VALUES ('effects:order', '4', 1799090295401787, 1, '', 0, 0, 0, 0, '', 1799090295401787);
-INSERT INTO public.onceflow_history VALUES (3, 'order', '1', 'create', '', '\x', '', 'created', '{}', '{}', 1799090295386230);
-INSERT INTO public.onceflow_history VALUES (4, 'order', '2', 'create', '', '\x', '', 'created', '{}', '{}', 1799090295388182);
-INSERT INTO public.onceflow_history VALUES (5, 'order', '3', 'create', '', '\x', '', 'created', '{}', '{}', 1799090295389775);
-INSERT INTO public.onceflow_history VALUES (6, 'order', '4', 'create', '', '\x', '', 'created', '{}', '{}', 1799090295391247);
-INSERT INTO public.onceflow_history VALUES (7, 'order', '1', 'command', 'pay', '\x39303037313939323534373430393933', 'created', 'paid', '{"payment":9007199254740993}', '{"who":"bank"}', 1799090295393534);
-INSERT INTO public.onceflow_history VALUES (8, 'order', '2', 'command', 'cancel', '\x', 'created', 'cancelled', '{}', '{"who":"bank"}', 1799090295395872);
-INSERT INTO public.onceflow_history VALUES (9, 'order', '4', 'force', '', '\x', 'created', 'paid', '{}', '{"who":"ops","why":"cash"}', 1799090295403627);
-INSERT INTO public.onceflow_migrations VALUES ('onceflow_0001_create_tables', 1799090295);
-INSERT INTO public.onceflow_migrations VALUES ('onceflow_0002_create_leases', 1799090295);
-INSERT INTO public.onceflow_migrations VALUES ('onceflow_0003_settle_facts', 1799090295);
+INSERT INTO public.onceflow_due VALUES ('parked:order', '6', 1799218869355655, 1, '', 0, 0, 0, 0, '', 1799218869355655, 0);
+INSERT INTO public.onceflow_due VALUES ('timers:order', '3', 1799220669528039, 1, '["created",[{"name":"expire","due":1799220669528039}]]', 0, 0, 0, 0, '', 1799218869528039, 0);
+INSERT INTO public.onceflow_due VALUES ('effects:order', '1', 1799218869791, 1, '', 0, 0, 0, 0, '', 1799218869791006, 0);
+INSERT INTO public.onceflow_due VALUES ('effects:order', '2', 1799218869914, 1, '', 0, 0, 0, 0, '', 1799218869914717, 0);
+INSERT INTO public.onceflow_due VALUES ('effects:order', '4', 1799218869993, 1, '', 0, 0, 0, 0, '', 1799218869993536, 0);
+INSERT INTO public.onceflow_history VALUES (3, 'order', '1', 'create', '', '\x', '', 'created', '{}', '{}', 1799218869459406, NULL);
+INSERT INTO public.onceflow_history VALUES (4, 'order', '2', 'create', '', '\x', '', 'created', '{}', '{}', 1799218869493516, NULL);
+INSERT INTO public.onceflow_history VALUES (5, 'order', '3', 'create', '', '\x', '', 'created', '{}', '{}', 1799218869528039, NULL);
+INSERT INTO public.onceflow_history VALUES (6, 'order', '4', 'create', '', '\x', '', 'created', '{}', '{}', 1799218869717725, NULL);
+INSERT INTO public.onceflow_history VALUES (7, 'order', '1', 'command', 'pay', '\x39303037313939323534373430393933', 'created', 'paid', '{"payment":9007199254740993}', '{"who":"bank"}', 1799218869791006, NULL);
+INSERT INTO public.onceflow_history VALUES (8, 'order', '2', 'command', 'cancel', '\x', 'created', 'cancelled', '{}', '{"who":"bank"}', 1799218869855330, NULL);
+INSERT INTO public.onceflow_history VALUES (9, 'order', '4', 'force', '', '\x', 'created', 'paid', '{}', '{"who":"ops","why":"cash"}', 1799218870098927, NULL);
+INSERT INTO public.onceflow_migrations VALUES ('onceflow_0001_create_tables', 1799218868);
+INSERT INTO public.onceflow_migrations VALUES ('onceflow_0002_create_leases', 1799218868);
+INSERT INTO public.onceflow_migrations VALUES ('onceflow_0003_settle_facts', 1799218868);
+INSERT INTO public.onceflow_migrations VALUES ('onceflow_0004_operate', 1799218868);
 INSERT INTO public.onceflow_occurrences VALUES ('order', '1', '\x39303037313939323534373430393933', 'applied');
 INSERT INTO public.onceflow_occurrences VALUES ('order', '2', '\x37', 'too_late');
 INSERT INTO public.onceflow_occurrences VALUES ('order', '4', '\x38', 'refused');
 INSERT INTO public.onceflow_occurrences VALUES ('order', '4', '\x39', 'too_late');
-INSERT INTO public.onceflow_outbox VALUES (1, 'order', '1', '01a2e223-5262-7449-9887-06f7187d9fbf', '"Confirm"', 'at_least_once', 1799090295393534);
-INSERT INTO public.onceflow_outbox VALUES (2, 'order', '2', '01a2e223-5267-7035-98cb-e063885aa40b', '{"Refund":7}', 'at_least_once', 1799090295397268);
-INSERT INTO public.onceflow_outbox VALUES (3, 'order', '4', '01a2e223-526a-744a-8be3-137bb470c8c2', '{"Refund":8}', 'at_least_once', 1799090295401787);
-INSERT INTO public.onceflow_parked VALUES ('order', '6', 'd2441483ee8c9f2b222b4dc9c099131b', 0, 'pay', '\x3130', '{"event":{"Pay":{"payment":10}},"key":["bank","early"],"owner":null,"version":null}', '{"payment":10}', '{}', '', 1799349495382714, 1799090295382714);
-INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x31', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"1"', '\x32', 1799090295386230);
-INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x32', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"2"', '\x32', 1799090295388182);
-INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x33', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"3"', '\x32', 1799090295389775);
-INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x34', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"4"', '\x32', 1799090295391247);
-INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x30', '\x591e2e7bbf46d09d0a03093d2280dccc949597d003193a915055e7b3754d2246', '{"outcome":"applied","from":"created","state":"paid","version":1}', '\x32', 1799090295393534);
-INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x31', '\x40a5c1b206b377113d10a5e6e3380d5da089288f43528dd846286041be34dbc5', '{"outcome":"applied","from":"created","state":"cancelled","version":1}', '\x32', 1799090295395872);
-INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x32', '\x628aea5af5ca4da5d669e502a2054cdafcd7be0f4c67485d0cc3113763a3dd76', '{"outcome":"too_late","state":"cancelled","version":1}', '\x32', 1799090295397268);
-INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x33', '\x591e2e7bbf46d09d0a03093d2280dccc949597d003193a915055e7b3754d2246', '{"outcome":"already_done","state":"paid","version":1}', '\x32', 1799090295400405);
-INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x34', '\x76375e602cd1189f5cd7614ff1522c457b86b8cfec6083944cb24d4bc6e26751', '{"outcome":"refused","state":"created","version":0,"reason":"frozen"}', '\x32', 1799090295401787);
-INSERT INTO public.onceflow_receipts VALUES ('\x6f7073', '\x31', '\x4ae34ae3ab452dfe48bd68cc7ba5f84ef192c348352ed24c649ca5e000751370', '{"outcome":"applied","from":"created","state":"paid","version":1}', '\x32', 1799090295403627);
-INSERT INTO public.onceflow_receipts VALUES ('\x617069', '\x6f6e6365', '\x54db96cb258ae877ef51bf2016c33c23b729c1d300c4a2c0b8028494703dcccd', '[9007199254740993]', '\x32', 1799090295410269);
+INSERT INTO public.onceflow_outbox VALUES (1, 'order', '1', '01a2e9cd-3630-70df-a8ad-2b4a029b902e', '"Confirm"', 'at_least_once', 1799218869791006);
+INSERT INTO public.onceflow_outbox VALUES (2, 'order', '2', '01a2e9cd-36aa-72c2-ad15-bce7e3d6bac4', '{"Refund":7}', 'at_least_once', 1799218869914717);
+INSERT INTO public.onceflow_outbox VALUES (3, 'order', '4', '01a2e9cd-372d-757a-8f20-ac9beacc0c47', '{"Refund":8}', 'at_least_once', 1799218869993536);
+INSERT INTO public.onceflow_parked VALUES ('order', '6', 'd2441483ee8c9f2b222b4dc9c099131b', 0, 'pay', '\x3130', '{"event":{"Pay":{"payment":10}},"key":["bank","early"],"owner":null,"version":null}', '{"payment":10}', '{}', '', 1799478069355655, 1799218869355655);
+INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x31', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"1"', '\x32', 1799218869459406, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x32', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"2"', '\x32', 1799218869493516, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x33', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"3"', '\x32', 1799218869528039, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x776562', '\x34', '\xd4734d0110138d813b56421dfc2023f286c41af25ef3692d7a840eb602c894a7', '"4"', '\x32', 1799218869717725, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x30', '\x591e2e7bbf46d09d0a03093d2280dccc949597d003193a915055e7b3754d2246', '{"outcome":"applied","from":"created","state":"paid","version":1}', '\x32', 1799218869791006, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x31', '\x40a5c1b206b377113d10a5e6e3380d5da089288f43528dd846286041be34dbc5', '{"outcome":"applied","from":"created","state":"cancelled","version":1}', '\x32', 1799218869855330, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x32', '\x628aea5af5ca4da5d669e502a2054cdafcd7be0f4c67485d0cc3113763a3dd76', '{"outcome":"too_late","state":"cancelled","version":1}', '\x32', 1799218869914717, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x33', '\x591e2e7bbf46d09d0a03093d2280dccc949597d003193a915055e7b3754d2246', '{"outcome":"already_done","state":"paid","version":1}', '\x32', 1799218869951436, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x62616e6b', '\x34', '\x76375e602cd1189f5cd7614ff1522c457b86b8cfec6083944cb24d4bc6e26751', '{"outcome":"refused","state":"created","version":0,"reason":"frozen"}', '\x32', 1799218869993536, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x6f7073', '\x31', '\x4ae34ae3ab452dfe48bd68cc7ba5f84ef192c348352ed24c649ca5e000751370', '{"outcome":"applied","from":"created","state":"paid","version":1}', '\x32', 1799218870098927, NULL);
+INSERT INTO public.onceflow_receipts VALUES ('\x617069', '\x6f6e6365', '\x54db96cb258ae877ef51bf2016c33c23b729c1d300c4a2c0b8028494703dcccd', '[9007199254740993]', '\x32', 1799218870264668, NULL);
 INSERT INTO public.onceflow_summaries VALUES ('order', '5', -9223372036854775808, '[{"cause":"command","event":"cancel","from":"created","has_occurrence":false,"times":1,"to":"cancelled"},{"cause":"create","event":"","from":"","has_occurrence":false,"times":1,"to":"created"}]', 0);
-INSERT INTO public.onceflow_unsettled VALUES (1, 'order', '4', 'pay', '\x39', 'uncertain', '{"payment":9}', '{}', 1799090295406221, 0, '');
-INSERT INTO public.onceflow_untimely VALUES ('order', '2', 'pay', '\x37', 'too_late', 0, 'cancelled', '{"payment":7}', '{"who":"bank"}', 1799090295397268, '');
-INSERT INTO public.onceflow_untimely VALUES ('order', '4', 'pay', '\x38', 'refused', 0, 'created', '{"payment":8}', '{"who":"bank"}', 1799090295401787, '"frozen"');
-INSERT INTO public.onceflow_untimely VALUES ('order', '4', 'pay', '\x39', 'too_late', 1, 'paid', '{"payment":9}', '{}', 1799090295406221, '');
-INSERT INTO public.orders VALUES (5, 'cancelled', 1, 1, false, NULL, '', '2027-01-04 19:18:15.36883+00');
-INSERT INTO public.orders VALUES (3, 'created', 0, 1, false, NULL, '', '2027-01-04 19:18:15.389775+00');
-INSERT INTO public.orders VALUES (1, 'paid', 1, 1, false, NULL, '', '2027-01-04 19:18:15.393534+00');
-INSERT INTO public.orders VALUES (2, 'cancelled', 1, 1, false, NULL, '', '2027-01-04 19:18:15.395872+00');
-INSERT INTO public.orders VALUES (4, 'paid', 1, 1, false, NULL, 'frozen', '2027-01-04 19:18:15.403627+00');
+INSERT INTO public.onceflow_unsettled VALUES (1, 'order', '4', 'pay', '\x39', 'uncertain', '{"payment":9}', '{}', 1799218870131970, 0, '');
+INSERT INTO public.onceflow_untimely VALUES ('order', '2', 'pay', '\x37', 'too_late', 0, 'cancelled', '{"payment":7}', '{"who":"bank"}', 1799218869914717, '');
+INSERT INTO public.onceflow_untimely VALUES ('order', '4', 'pay', '\x38', 'refused', 0, 'created', '{"payment":8}', '{"who":"bank"}', 1799218869993536, '"frozen"');
+INSERT INTO public.onceflow_untimely VALUES ('order', '4', 'pay', '\x39', 'too_late', 1, 'paid', '{"payment":9}', '{}', 1799218870131970, '');
+INSERT INTO public.orders VALUES (5, 'cancelled', 1, 1, false, NULL, '', '2027-01-06 07:01:09.04143+00');
+INSERT INTO public.orders VALUES (3, 'created', 0, 1, false, NULL, '', '2027-01-06 07:01:09.528039+00');
+INSERT INTO public.orders VALUES (1, 'paid', 1, 1, false, NULL, '', '2027-01-06 07:01:09.791006+00');
+INSERT INTO public.orders VALUES (2, 'cancelled', 1, 1, false, NULL, '', '2027-01-06 07:01:09.85533+00');
+INSERT INTO public.orders VALUES (4, 'paid', 1, 1, false, NULL, 'frozen', '2027-01-06 07:01:10.098927+00');
 SELECT pg_catalog.setval('public.onceflow_history_id_seq', 9, true);
 SELECT pg_catalog.setval('public.onceflow_outbox_id_seq', 3, true);
 SELECT pg_catalog.setval('public.onceflow_unsettled_id_seq', 1, true);
+ALTER TABLE ONLY public.onceflow_actions
+    ADD CONSTRAINT onceflow_actions_pkey PRIMARY KEY (workflow, document, id);
 ALTER TABLE ONLY public.onceflow_delivered
     ADD CONSTRAINT onceflow_delivered_pkey PRIMARY KEY (workflow, document, effect_id);
 ALTER TABLE ONLY public.onceflow_due
@@ -219,6 +248,8 @@ ALTER TABLE ONLY public.onceflow_parked
     ADD CONSTRAINT onceflow_parked_pkey PRIMARY KEY (workflow, document, id);
 ALTER TABLE ONLY public.onceflow_receipts
     ADD CONSTRAINT onceflow_receipts_pkey PRIMARY KEY (source, seq);
+ALTER TABLE ONLY public.onceflow_refusals
+    ADD CONSTRAINT onceflow_refusals_pkey PRIMARY KEY (workflow, document, event);
 ALTER TABLE ONLY public.onceflow_summaries
     ADD CONSTRAINT onceflow_summaries_pkey PRIMARY KEY (workflow, document);
 ALTER TABLE ONLY public.onceflow_unsettled
@@ -231,6 +262,7 @@ ALTER TABLE ONLY public.orders
     ADD CONSTRAINT orders_tag_key UNIQUE (tag);
 ALTER TABLE ONLY public.payments
     ADD CONSTRAINT payments_pkey PRIMARY KEY (id);
+CREATE INDEX onceflow_actions_at ON public.onceflow_actions USING btree (at_micros);
 CREATE INDEX onceflow_delivered_at ON public.onceflow_delivered USING btree (at_micros);
 CREATE INDEX onceflow_due_time ON public.onceflow_due USING btree (queue, due_micros) WHERE (due_micros >= 0);
 CREATE INDEX onceflow_leases_expiry ON public.onceflow_leases USING btree (expires_micros) WHERE (owner <> ''::text);

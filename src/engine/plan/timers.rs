@@ -1,0 +1,292 @@
+//! What one command does to its document's timeouts and scheduled commands.
+
+use sea_orm::ModelTrait;
+
+use super::cache::{Memory, Need};
+use super::decide::Undecided;
+use crate::engine::command::{Action, Command, Scheduling};
+use crate::engine::deadlines::declared;
+use crate::engine::{Binding, Deadline, RowOf, Workflow, stored_event};
+use crate::machine::__private::DeclaredTimeout;
+use crate::machine::StateMachine;
+use crate::store::clock;
+use crate::store::timers::{Kind, ScheduledCommand, Timer, Timers};
+use crate::{Error, Result};
+
+const MAX_SCHEDULED: usize = 64;
+/// A worker holds the scheduled commands of up to 1,024 documents at once.
+const MAX_SCHEDULED_BYTES: usize = 64 << 10;
+
+/// A timer that is re-armed in the past has to have moved forward by this much. Then it is catching
+/// up on periods that were missed, and otherwise it would fire without end.
+const LEAST_PROGRESS_MICROS: i64 = 1_000_000;
+const RUNAWAY: &str =
+    "firing a timer left this one's moment in the past, so it would fire without end";
+
+/// The document's timers, as one command changes them. A list is read only if it has to be.
+pub(super) struct TimerChanges<'a, W: Workflow> {
+    pub command: &'a Command<W>,
+    /// The row, state and memory from before the command.
+    pub row: &'a RowOf<W>,
+    pub state: W::State,
+    pub memory: &'a Memory,
+    pub now_micros: i64,
+    /// The lists to write, at most one of each kind.
+    pub changed: Vec<Timers>,
+}
+
+impl<'a, W: Workflow> TimerChanges<'a, W> {
+    fn binding(&self) -> &'a Binding<W> {
+        &self.command.engine.binding
+    }
+
+    /// The stored list, or `None` if it holds timeouts that are left over from another state or visit.
+    fn stored(&self, kind: Kind) -> Result<Option<&'a Timers>, Undecided> {
+        let timers = self
+            .memory
+            .timers(kind)
+            .ok_or(Undecided::Needs(Need::Timers(kind)))?;
+        let is_current = !timers.is_outdated && timers.state == self.binding().stored(self.state);
+        Ok((kind == Kind::Scheduled || is_current).then_some(timers))
+    }
+
+    fn get(&self, kind: Kind, name: &str) -> Result<Option<&'a Timer>, Undecided> {
+        Ok(self.stored(kind)?.and_then(|timers| timers.get(name)))
+    }
+
+    fn edit(&mut self, kind: Kind) -> Result<&mut Timers, Undecided> {
+        if let Some(at) = self.changed.iter().position(|timers| timers.kind == kind) {
+            return Ok(&mut self.changed[at]);
+        }
+        let mut timers = self.stored(kind)?.cloned().unwrap_or_else(|| Timers {
+            state: self.binding().stored(self.state).to_owned(),
+            ..Timers::none(kind)
+        });
+        // The clock may have stepped back since the document last moved.
+        let earlier = self
+            .memory
+            .timers(kind)
+            .map_or(0, |timers| timers.written_micros);
+        timers.written_micros = self.now_micros.max(earlier);
+        Ok(self.changed.push_mut(timers))
+    }
+
+    /// Whether the timer that a worker has seen is still to fire. Other code may have changed the
+    /// row's moment without a transition, and then the timer is moved instead.
+    pub fn is_due(&mut self, kind: Kind, seen: &Timer) -> Result<bool, Undecided> {
+        if self.stored(kind)?.is_none() {
+            return self.edit(kind).map(|_| false);
+        }
+        // If it is now due later than was seen, it has fired meanwhile, and another may be next.
+        let is_same = |timer: &&Timer| {
+            timer.command == seen.command
+                && timer.error.is_none()
+                && timer.due_micros <= self.now_micros.min(seen.due_micros)
+        };
+        let Some(timer) = self.get(kind, &seen.name)?.filter(is_same) else {
+            return Ok(false);
+        };
+        if kind == Kind::Scheduled || timer.is_moved {
+            return Ok(true);
+        }
+        let Some(timeout) = self.declared(&timer.name) else {
+            return Ok(false);
+        };
+        match self.binding().deadline(self.row, self.state, timeout) {
+            Deadline::Never => self.remove(kind, timeout.name)?,
+            Deadline::At(moment) if moment.timestamp_micros() > self.now_micros => {
+                self.edit(kind)?
+                    .set(Timer::new(timeout.name, moment.timestamp_micros()));
+            }
+            _ => return Ok(true),
+        }
+        Ok(false)
+    }
+
+    fn declared(&self, name: &str) -> Option<&'static DeclaredTimeout> {
+        declared(self.state)
+            .iter()
+            .find(|timeout| timeout.name == name)
+    }
+
+    pub fn remove(&mut self, kind: Kind, name: &str) -> Result<(), Undecided> {
+        self.edit(kind).map(|timers| timers.remove(name))
+    }
+
+    /// Moves the state's timeout with this name, or else the scheduled command. False if there is neither.
+    pub fn move_timer(&mut self, name: &str, to: Deadline) -> Result<bool, Undecided> {
+        let (kind, timer) = match self.declared(name) {
+            Some(_) => (Kind::Timeout, Some(Timer::new(name, 0))),
+            None => (Kind::Scheduled, self.get(Kind::Scheduled, name)?.cloned()),
+        };
+        let (Some(timer), Some(due_micros)) = (timer, to.micros(self.now_micros)) else {
+            return Ok(false);
+        };
+        self.edit(kind)?.set(Timer {
+            due_micros,
+            is_moved: true,
+            error: None,
+            ..timer
+        });
+        Ok(true)
+    }
+
+    /// False if it cancels a command that is not scheduled.
+    pub fn schedule(&mut self, scheduling: &Scheduling<W>) -> Result<bool, Undecided> {
+        let is_untouched = self
+            .changed
+            .iter()
+            .all(|timers| timers.kind != Kind::Scheduled);
+        let is_absent = self.get(Kind::Scheduled, &scheduling.name)?.is_none();
+        if scheduling.command.is_none() && is_absent && is_untouched {
+            return Ok(false);
+        }
+        let (workflow, metadata) = (&self.binding().workflow, &self.command.metadata.json);
+        scheduling.apply_to(self.edit(Kind::Scheduled)?, workflow, metadata)?;
+        Ok(true)
+    }
+
+    /// Arms the timeouts that are missing, and says whether there were any. One that fires once and
+    /// leaves the document in its state is missing afterwards too, and `has_fired` tells those.
+    pub fn adopt(
+        &mut self,
+        has_fired: impl Fn(&DeclaredTimeout) -> Result<bool, Undecided>,
+    ) -> Result<bool, Undecided> {
+        for timeout in declared(self.state) {
+            let deadline = self.binding().deadline(self.row, self.state, timeout);
+            let Some(due_micros) = deadline.micros(self.now_micros) else {
+                continue;
+            };
+            let is_certain = timeout.repeats
+                || matches!(deadline, Deadline::At(_)) && due_micros > self.now_micros;
+            if self.get(Kind::Timeout, timeout.name)?.is_none()
+                && (is_certain || !has_fired(timeout)?)
+            {
+                self.edit(Kind::Timeout)?
+                    .set(Timer::new(timeout.name, due_micros));
+            }
+        }
+        Ok(!self.changed.is_empty())
+    }
+
+    /// Replaces the timeouts for a document that enters `to`. That needs no read.
+    pub fn enter(&mut self, row: &RowOf<W>, to: W::State, is_forced: bool) {
+        let timers = self.binding().timers_on_entering(row, to, self.now_micros);
+        if !timers.list.is_empty() || !declared(self.state).is_empty() || is_forced {
+            self.changed.retain(|timers| timers.kind != Kind::Timeout);
+            self.changed.push(timers);
+        }
+    }
+
+    /// After a self-loop, moves the timeouts whose deadline the new row changes, and starts again
+    /// those that repeat with this event.
+    pub fn follow_row(&mut self, row: &RowOf<W>) -> Result<(), Undecided> {
+        let (binding, state) = (self.binding(), self.state);
+        if declared(state).is_empty() {
+            return Ok(());
+        }
+        // Every transition sets UPDATED_AT, and a duration that is counted from it is no shorter for that.
+        let mut old_row = self.row.clone();
+        if let Some(column) = W::UPDATED_AT {
+            old_row
+                .try_set(column, row.get(column))
+                .map_err(Error::from)?;
+        }
+        let event = self.command.action.event().map(W::State::event_index);
+        for timeout in declared(state) {
+            let new = binding.deadline(row, state, timeout);
+            let is_duration = matches!(new, Deadline::After(_));
+            let old = binding.deadline(
+                if is_duration { &old_row } else { self.row },
+                state,
+                timeout,
+            );
+            let restarts = is_duration && timeout.repeats && event == Some(timeout.event);
+            match (old, new) {
+                _ if restarts => {
+                    self.rearm(timeout.name, Deadline::After(Default::default()), new)?
+                }
+                _ if old == new => {}
+                (Deadline::After(old), Deadline::After(new)) => {
+                    let mut timers = self.edit(Kind::Timeout)?.list.iter_mut();
+                    if let Some(timer) =
+                        timers.find(|timer| timer.name == timeout.name && !timer.is_moved)
+                    {
+                        timer.due_micros += clock::micros(new) - clock::micros(old);
+                    }
+                }
+                _ => self.rearm(timeout.name, old, new)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn rearm(&mut self, name: &str, old: Deadline, new: Deadline) -> Result<(), Undecided> {
+        let now = self.now_micros;
+        let Some(due_micros) = new.micros(now) else {
+            return self.remove(Kind::Timeout, name);
+        };
+        let is_runaway = matches!(self.command.action, Action::Timer { .. })
+            && due_micros <= now
+            && old
+                .micros(now)
+                .is_some_and(|old| old <= now && due_micros < old + LEAST_PROGRESS_MICROS);
+        let error = is_runaway.then(|| RUNAWAY.to_owned());
+        self.edit(Kind::Timeout)?.set(Timer {
+            error,
+            ..Timer::new(name, due_micros)
+        });
+        Ok(())
+    }
+}
+
+impl<W: Workflow> Scheduling<W> {
+    pub(super) fn apply_to(
+        &self,
+        scheduled: &mut Timers,
+        workflow: &W,
+        metadata: &str,
+    ) -> Result<()> {
+        Error::check_limit(
+            "the bytes of a scheduled command's name",
+            self.name.len(),
+            1,
+            255,
+        )?;
+        let Some((at, event)) = &self.command else {
+            scheduled.remove(&self.name);
+            return Ok(());
+        };
+        if let Some(occurrence) = workflow.occurrence(event) {
+            Error::check_limit("the bytes of an occurrence", occurrence.len(), 1, 255)?;
+        }
+        let command = Some(ScheduledCommand {
+            event: W::State::event_name(event).to_owned(),
+            json: stored_event::write(workflow, event, "scheduled")?,
+            metadata: metadata.to_owned(),
+        });
+        scheduled.set(Timer {
+            command,
+            ..Timer::new(&self.name, at.timestamp_micros())
+        });
+        let commands = scheduled
+            .list
+            .iter()
+            .filter_map(|timer| timer.command.as_ref());
+        let bytes = commands
+            .map(|command| command.json.len() + command.metadata.len())
+            .sum();
+        Error::check_limit(
+            "the scheduled commands of one document",
+            scheduled.list.len(),
+            0,
+            MAX_SCHEDULED,
+        )?;
+        Error::check_limit(
+            "the bytes of one document's scheduled commands",
+            bytes,
+            0,
+            MAX_SCHEDULED_BYTES,
+        )
+    }
+}
