@@ -9,6 +9,7 @@ use super::plan::{Judged, Plan, Stop};
 use super::request::{Answer, Hints, Request, UserSqlHint};
 use super::{Deadline, Engine, EventOf, Workflow};
 use crate::machine::{OutcomeKind, StateMachine};
+use crate::store::documents::AnyRow;
 use crate::store::receipts::Stored;
 use crate::store::{DocumentId, parked, timers, value_text};
 use crate::tx::once::Keyed;
@@ -34,6 +35,8 @@ pub(crate) enum Action<W: Workflow> {
         only_in: Option<W::State>,
     },
     Schedule(Scheduling<W>),
+    /// Moves the timeouts whose moment `apply` has changed. This is the row as it was before that.
+    FollowApply(Arc<dyn AnyRow>),
     /// Arms the timeouts that a document should have and does not.
     Adopt,
 }
@@ -98,7 +101,7 @@ impl<W: Workflow> Action<W> {
         match self {
             Self::Event(event) | Self::Timer { event, .. } => W::State::event_name(event),
             Self::Force { .. } => "force",
-            Self::MoveTimer { .. } | Self::Adopt => "arm",
+            Self::MoveTimer { .. } | Self::FollowApply(_) | Self::Adopt => "arm",
             Self::Schedule(_) => "schedule",
         }
     }

@@ -251,8 +251,10 @@ pub(crate) async fn mend(
         }
         // Only a dead letter gets a new retry window. Hurrying one that is still tried must not
         // carry it past the time when its receiver forgets its id.
-        if remedy == Remedy::Discard || entry.due_micros == NEVER {
-            entry.first_try_micros = 0;
+        match remedy {
+            Remedy::Discard => entry.first_try_micros = 0,
+            Remedy::Retry if entry.due_micros == NEVER => entry.first_try_micros = now,
+            Remedy::Retry => {}
         }
         entry.clear_failures();
         (entry.due_micros, entry.claim) = (due::at_once(now), 0);

@@ -26,8 +26,16 @@ pub(super) struct Relay {
     pub context: Arc<Context>,
     pub channel: Arc<Channel>,
     /// The handlers of all channels, by queue.
-    pub receivers: Arc<HashMap<String, Arc<dyn Receiver>>>,
+    pub receivers: Arc<Receivers>,
+}
+
+pub(super) type Receivers = HashMap<String, (Arc<dyn Receiver>, CallSettings)>;
+
+/// The settings that go with a handler, whichever channel's queue an effect comes to it from.
+#[derive(Clone, Copy)]
+pub(super) struct CallSettings {
     pub timeout: Duration,
+    pub retry_window: Duration,
 }
 
 #[async_trait::async_trait]
@@ -127,11 +135,16 @@ impl Run {
 
     /// Adds the effect to the report's settled ones, or gives the reason to stop.
     async fn deliver(&mut self, mut effect: Pending) -> Result<(), ClaimEnd> {
-        self.refuse_after_window()?;
-        let Call {
-            result,
-            mut next_command,
-        } = self.prepare_call(&mut effect).await?;
+        let (
+            Call {
+                result,
+                mut next_command,
+            },
+            settings,
+        ) = self.prepare_call(&mut effect).await?;
+        let first_try = self.report.first_try_micros.filter(|&micros| micros > 0);
+        let first_try = first_try.or(self.claim.entry.maybe_tried_at(effect.at_micros));
+        self.refuse_after_window(first_try, settings.retry_window)?;
         match effect.guarantee {
             Some(Guarantee::AtLeastOnce) => {}
             Some(Guarantee::AtMostOnce) => self.mark_started(&effect).await?,
@@ -142,9 +155,8 @@ impl Run {
             }
             None => return Err(ClaimEnd::NotUnderstood("its row cannot be read".into())),
         }
-        let first_try = self.report.first_try_micros.filter(|&micros| micros > 0);
         self.report.first_try_micros = first_try.or(Some(self.claim.at_micros));
-        let timeout = self.relay.timeout;
+        let timeout = settings.timeout;
         let too_slow = |_| {
             Ok(Err(Failure::retry(format!(
                 "the handler took longer than {timeout:?}"
@@ -183,13 +195,16 @@ impl Run {
     }
 
     /// The receiver may have forgotten the effect's id by now, and would act on it a second time.
-    fn refuse_after_window(&self) -> Result<(), ClaimEnd> {
-        let window = self.claim.queue.pace.retry_window;
-        let first_try = self.report.first_try_micros.filter(|&micros| micros > 0);
+    fn refuse_after_window(
+        &self,
+        first_try: Option<i64>,
+        window: Duration,
+    ) -> Result<(), ClaimEnd> {
         if first_try.is_none_or(|micros| self.claim.at_micros < micros + clock::micros(window)) {
             return Ok(());
         }
-        let last = Some(&*self.claim.entry.error).filter(|error| !error.is_empty());
+        let last = Some(&*self.claim.entry.error)
+            .filter(|error| !error.is_empty() && self.report.settled.is_empty());
         Err(ClaimEnd::Dead(format!(
             "not delivered within {} of its first try: {}",
             humantime::format_duration(window),
@@ -197,7 +212,7 @@ impl Run {
         )))
     }
 
-    async fn prepare_call(&self, effect: &mut Pending) -> Result<Call, ClaimEnd> {
+    async fn prepare_call(&self, effect: &mut Pending) -> Result<(Call, CallSettings), ClaimEnd> {
         let Relay {
             context,
             channel,
@@ -207,7 +222,10 @@ impl Run {
         let json = outbox::take_json(context.reader(), channel, effect).await;
         let json = json.map_err(ClaimEnd::failed)?;
         let prepare = |queue: &str| match receivers.get(queue) {
-            Some(receiver) => receiver.prepare(effect, &json, self.failures() as u32),
+            Some((receiver, settings)) => Ok((
+                receiver.prepare(effect, &json, self.failures() as u32)?,
+                *settings,
+            )),
             None => Err(Unfit::Moved(queue.to_owned())),
         };
         // An effect that was written before its kind got another channel goes to that one's handler.

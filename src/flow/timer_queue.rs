@@ -95,6 +95,15 @@ impl<W: Workflow> TimerQueue<W> {
             let is_own = timers.kind == self.kind;
             let event = match event_of(&self.documents.0.engine, timers, timer) {
                 Ok(event) => event,
+                // A later timer may depend on this command, as a renewal does on a change of plan.
+                Err(error) if timer.command.is_some() => {
+                    return if is_own {
+                        ClaimEnd::NotUnderstood(error.to_string())
+                    } else {
+                        ClaimEnd::HeldUp
+                    };
+                }
+                // The timeout may have been removed for good, so the others do not wait for it.
                 Err(error) => {
                     if_none_fires = if_none_fires
                         .or(is_own.then(|| ClaimEnd::NotUnderstood(error.to_string())));
@@ -113,6 +122,12 @@ impl<W: Workflow> TimerQueue<W> {
                 ClaimEnd::AlreadyStored | ClaimEnd::Done => rewrite(&own),
                 // The other queue's worker meets the same trouble, and records it.
                 _ if !is_own => ClaimEnd::HeldUp,
+                // The document is deleted. A later scheduled command may be a fact, so each has its turn.
+                ClaimEnd::Replace(None) if self.kind == Kind::Scheduled => {
+                    let mut timers = own.clone();
+                    timers.remove(&timer.name);
+                    rewrite(&timers)
+                }
                 ClaimEnd::Panicked(why) if claim.entry.panics + 1 < MAX_PANICS => {
                     ClaimEnd::Panicked(why)
                 }

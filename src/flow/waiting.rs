@@ -20,8 +20,8 @@ const DOCUMENTS_PER_READ: usize = 1000;
 /// What the callers of `wait_for` on one workflow share.
 #[derive(Default)]
 pub(super) struct Waiting {
-    /// The documents for the next read.
-    asked: Mutex<HashMap<Arc<str>, DocumentId>>,
+    /// The documents for the next read, each with when it was last asked for.
+    asked: Mutex<HashMap<Arc<str>, (DocumentId, Instant)>>,
     /// Whoever holds this makes that read, for all.
     last_read: tokio::sync::Mutex<LastRead>,
 }
@@ -86,7 +86,7 @@ impl<W: Workflow> Documents<W> {
     /// The row, from a read that begins after this call does.
     async fn next_look(&self, id: &DocumentId) -> Result<Option<Found>> {
         let (waiting, asked_at) = (&*self.1, Instant::now());
-        locked(&waiting.asked).insert(id.text.clone(), id.clone());
+        locked(&waiting.asked).insert(id.text.clone(), (id.clone(), asked_at));
         let mut last = waiting.last_read.lock().await;
         if let Some(row) = last
             .rows
@@ -98,13 +98,15 @@ impl<W: Workflow> Documents<W> {
         if let Some(started) = last.started {
             tokio::time::sleep_until(started + POLL).await;
         }
+        let started = Instant::now();
         *last = LastRead {
-            started: Some(Instant::now()),
+            started: Some(started),
             rows: HashMap::new(),
         };
-        let mut asked = std::mem::take(&mut *locked(&waiting.asked));
-        asked.insert(id.text.clone(), id.clone());
-        let ids: Vec<_> = asked.values().collect();
+        // They stay asked for until the read has succeeded, since this caller may give up meanwhile.
+        let mut asked = locked(&waiting.asked).clone();
+        asked.insert(id.text.clone(), (id.clone(), asked_at));
+        let ids: Vec<_> = asked.values().map(|(id, _)| id).collect();
         let mut rows: HashMap<_, _> = asked.keys().map(|id| (id.clone(), None)).collect();
         for ids in ids.chunks(DOCUMENTS_PER_READ) {
             let found = self.read_rows(ids).await?;
@@ -122,6 +124,7 @@ impl<W: Workflow> Documents<W> {
                 }
             }
         }
+        locked(&waiting.asked).retain(|id, (_, at)| *at >= started || !rows.contains_key(id));
         last.rows = rows;
         Ok(last.rows[&id.text].clone())
     }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handlers::{Parts, Receiver, Typed, Unfit};
-use super::relay::Relay;
+use super::relay::{CallSettings, Relay};
 use super::{Channel, Delivery, Documents, Flow, Notification, backlog};
 use crate::queue::{self, Handler, Pace, Queue, Until, Worker};
 use crate::store::{due, outbox, timers};
@@ -261,11 +261,17 @@ impl Workers {
         let handlers: Vec<_> = self.handlers.iter().cloned().collect::<Result<_>>()?;
         let mut receivers = HashMap::new();
         for ChannelHandler {
-            channel, receiver, ..
+            channel,
+            receiver,
+            settings,
         } in &handlers
         {
+            let settings = CallSettings {
+                timeout: settings.handler_timeout.unwrap_or(self.handler_timeout),
+                retry_window: settings.pace(self.pace).retry_window,
+            };
             if receivers
-                .insert(channel.queue.clone(), receiver.clone())
+                .insert(channel.queue.clone(), (receiver.clone(), settings))
                 .is_some()
             {
                 return Err(Error::Misuse(format!(
@@ -284,7 +290,6 @@ impl Workers {
                 context: self.flow.context.clone(),
                 channel: channel.clone(),
                 receivers: receivers.clone(),
-                timeout: settings.handler_timeout.unwrap_or(self.handler_timeout),
             };
             queues.push(Queue {
                 name: channel.queue.clone(),

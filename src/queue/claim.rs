@@ -28,9 +28,17 @@ impl Claim {
     pub async fn take(
         session: &Session,
         queue: &Arc<Queue>,
-        entries: Vec<Entry>,
+        mut entries: Vec<Entry>,
         (started, now): (Instant, i64),
     ) -> Result<Vec<Self>> {
+        let has_crashed = |entry: &&mut Entry| queue.channel.is_some() && entry.claim != 0;
+        let crashed = entries.iter_mut().filter(has_crashed).map(|entry| {
+            entry.note_crash();
+            entry.clone()
+        });
+        session
+            .execute_all(due::save(session.dialect, crashed.collect::<Vec<_>>()))
+            .await?;
         let number = (uuid::Uuid::new_v4().as_u64_pair().1 as i64) | 1;
         let documents: Vec<_> = entries.iter().map(|entry| &*entry.document).collect();
         let term = (now, now + clock::micros(queue.pace.lease));

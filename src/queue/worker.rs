@@ -219,7 +219,7 @@ impl Worker {
             // However much there is to look at, it takes a small share of the time.
             self.next_look_at_documents = started + (pace.poll / 2).max(started.elapsed() * 5);
         }
-        let (started, from) = (Instant::now(), self.start_of_claim(wanted));
+        let (started, from) = (Instant::now(), self.start_of_claim());
         let tickets = self.in_hand.iter().filter(|(_, claim)| {
             claim.report.is_some() || *locked(&claim.held_until) < started + pace.lease * 2 / 3
         });
@@ -245,26 +245,32 @@ impl Worker {
         let (has_more, is_idle) = (completed.has_more, wanted > 0 && taken.is_empty());
         self.note_completed(completed, started);
         if wanted > 0 {
+            self.throttled_for = throttled_for;
+        }
+        // A round that the rate limit left empty has told nothing, and used up nobody's turn.
+        let is_throttled = throttled_for.is_some();
+        if wanted > 0 && !(is_idle && is_throttled) {
+            if from == END_OF_FRESH {
+                self.next_look_at_retries = started + pace.poll;
+            }
             let since = self.cursor.map(|(_, since)| since).filter(|_| from > 0);
+            let is_full = taken.len() == wanted || is_throttled;
             let last = taken
                 .last()
-                .filter(|last| taken.len() == wanted && !last.in_hand.is_retry);
+                .filter(|last| is_full && !last.in_hand.is_retry);
             self.cursor = last.map(|last| (last.due_micros, since.unwrap_or(started)));
-            self.throttled_for = throttled_for;
         }
         taken
             .into_iter()
             .zip(work)
             .for_each(|(taken, work)| self.start(taken, work));
-        Ok(is_idle && (from > 0 || has_more))
+        Ok(is_idle && !is_throttled && (from > 0 || has_more))
     }
 
     /// The due time from which the next claim looks for rows.
-    fn start_of_claim(&mut self, wanted: usize) -> i64 {
-        let is_time_for_retries = wanted > 0 && Instant::now() >= self.next_look_at_retries;
+    fn start_of_claim(&self) -> i64 {
         match self.cursor {
-            Some((due, _)) if due < END_OF_FRESH && is_time_for_retries => {
-                self.next_look_at_retries = Instant::now() + self.queue.pace.poll;
+            Some((due, _)) if due < END_OF_FRESH && Instant::now() >= self.next_look_at_retries => {
                 END_OF_FRESH
             }
             Some((due, since)) if since.elapsed() < CURSOR_LIFE => due,

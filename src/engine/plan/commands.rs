@@ -64,7 +64,7 @@ impl Plan<'_> {
             Action::Timer { kind, .. } => Some(kind),
             Action::Schedule(_) => Some(timers::Kind::Scheduled),
             Action::MoveTimer { .. } | Action::Adopt => Some(timers::Kind::Timeout),
-            Action::Event(_) | Action::Force { .. } => None,
+            Action::Event(_) | Action::Force { .. } | Action::FollowApply(_) => None,
         };
         let needs = (command.occurrence.clone().map(Need::Occurrence).into_iter())
             .chain(command.sequence.map(|_| Need::Summary))

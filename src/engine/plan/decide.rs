@@ -109,10 +109,14 @@ pub(super) fn decide<W: Workflow>(
         (Some(reason), Some(event)) => judge.refuse(event, reason)?,
         _ => judge.decide(&mut timers)?,
     };
-    if let Action::Timer { kind, seen, .. } = &command.action
-        && command.is_used_up_by(decision.outcome.kind())
-    {
-        timers.remove(*kind, &seen.name)?;
+    let fired = match &command.action {
+        Action::Timer { kind, seen, .. } if command.is_used_up_by(decision.outcome.kind()) => {
+            Some((*kind, seen))
+        }
+        _ => None,
+    };
+    if let Some((kind, timer)) = fired {
+        timers.remove(kind, &timer.name)?;
     }
     if let Consequence::Move {
         row,
@@ -128,6 +132,9 @@ pub(super) fn decide<W: Workflow>(
     }
     for scheduling in &decision.schedulings {
         timers.schedule(scheduling)?;
+    }
+    if let Some((kind, timer)) = fired {
+        timers.stop_runaways(kind, timer);
     }
     Ok(Decision {
         timers: timers.changed,
@@ -191,6 +198,9 @@ impl<W: Workflow> Judge<'_, W> {
             }
             Action::Force { .. } | Action::MoveTimer { .. } => changed(),
             Action::Schedule(ref scheduling) => Ok(self.timers_only(timers.schedule(scheduling)?)),
+            Action::FollowApply(ref planned) => {
+                Ok(self.timers_only(timers.follow_apply(planned.model())?))
+            }
             Action::Adopt => Ok(self.timers_only(timers.adopt(|timeout| {
                 let past = self.past(&W::State::timeout_event(timeout.event), "")?;
                 Ok(past

@@ -11,12 +11,13 @@ use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
 use super::{Checkpoint, Plan, Stop};
-use crate::engine::command::Command;
-use crate::engine::request::UserSql;
-use crate::engine::{Abort, Change, Workflow};
+use crate::engine::command::{Action, Command, Options};
+use crate::engine::deadlines::declared;
+use crate::engine::request::{Request, UserSql};
+use crate::engine::{Abort, Change, Deadline, Workflow};
 use crate::store::documents::AnyRow;
 use crate::tx::{Context, EncodedMetadata};
-use crate::{Error, Result, Time, Tx, json};
+use crate::{Error, Limits, Result, Time, Tx, json};
 
 /// How a plan treats hooks.
 pub(crate) struct Hooks<'a> {
@@ -55,6 +56,9 @@ pub(crate) struct PendingApply {
 pub(crate) trait Apply: Send + Sync {
     /// A refusal is given as JSON.
     fn apply<'a>(&'a self, tx: &'a Tx) -> BoxFuture<'a, Result<(), Abort<String>>>;
+
+    /// The command that makes the timeouts follow what `apply` wrote, if any may be at a moment.
+    fn follow_up(&self, limits: &Limits) -> Result<Option<Arc<dyn Request>>>;
 }
 
 pub(super) struct Transition<W: Workflow> {
@@ -147,6 +151,25 @@ impl<W: Workflow> Transition<W> {
 }
 
 impl<W: Workflow> Apply for Transition<W> {
+    fn follow_up(&self, limits: &Limits) -> Result<Option<Arc<dyn Request>>> {
+        let ((row, state), engine) = (&self.after, &self.command.engine);
+        let is_duration = |timeout| {
+            matches!(
+                engine.binding.deadline(row.model(), *state, timeout),
+                Deadline::After(_)
+            )
+        };
+        if declared(*state).iter().all(is_duration) {
+            return Ok(None);
+        }
+        let (document, action) = (
+            self.command.document.clone(),
+            Action::FollowApply(row.clone()),
+        );
+        let command = Command::new(engine.clone(), limits, document, action, Options::default())?;
+        Ok(Some(Arc::new(command)))
+    }
+
     fn apply<'a>(&'a self, tx: &'a Tx) -> BoxFuture<'a, Result<(), Abort<String>>> {
         Box::pin(async move {
             let call = AssertUnwindSafe(self.call(tx).instrument(self.command.span.clone()));

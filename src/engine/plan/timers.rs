@@ -4,7 +4,7 @@ use sea_orm::ModelTrait;
 
 use super::cache::{Memory, Need};
 use super::decide::Undecided;
-use crate::engine::command::{Action, Command, Scheduling};
+use crate::engine::command::{Command, Scheduling};
 use crate::engine::deadlines::declared;
 use crate::engine::{Binding, Deadline, RowOf, Workflow, stored_event};
 use crate::machine::__private::DeclaredTimeout;
@@ -17,11 +17,13 @@ const MAX_SCHEDULED: usize = 64;
 /// A worker holds the scheduled commands of up to 1,024 documents at once.
 const MAX_SCHEDULED_BYTES: usize = 64 << 10;
 
-/// A timer that is re-armed in the past has to have moved forward by this much. Then it is catching
+/// A timer that comes due again at once has to have moved forward by this much. Then it is catching
 /// up on periods that were missed, and otherwise it would fire without end.
 const LEAST_PROGRESS_MICROS: i64 = 1_000_000;
+/// The most timers of different names that may lead to one another with no time in between.
+const LONGEST_CHAIN: usize = 64;
 const RUNAWAY: &str =
-    "firing a timer left this one's moment in the past, so it would fire without end";
+    "it was armed again for a moment that had passed, so it would fire without end";
 
 /// The document's timers, as one command changes them. A list is read only if it has to be.
 pub(super) struct TimerChanges<'a, W: Workflow> {
@@ -203,9 +205,7 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
             );
             let restarts = is_duration && timeout.repeats && event == Some(timeout.event);
             match (old, new) {
-                _ if restarts => {
-                    self.rearm(timeout.name, Deadline::After(Default::default()), new)?
-                }
+                _ if restarts => self.rearm(timeout.name, new)?,
                 _ if old == new => {}
                 (Deadline::After(old), Deadline::After(new)) => {
                     let mut timers = self.edit(Kind::Timeout)?.list.iter_mut();
@@ -215,28 +215,71 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
                         timer.due_micros += clock::micros(new) - clock::micros(old);
                     }
                 }
-                _ => self.rearm(timeout.name, old, new)?,
+                _ => self.rearm(timeout.name, new)?,
             }
         }
         Ok(())
     }
 
-    fn rearm(&mut self, name: &str, old: Deadline, new: Deadline) -> Result<(), Undecided> {
-        let now = self.now_micros;
-        let Some(due_micros) = new.micros(now) else {
-            return self.remove(Kind::Timeout, name);
-        };
-        let is_runaway = matches!(self.command.action, Action::Timer { .. })
-            && due_micros <= now
-            && old
-                .micros(now)
-                .is_some_and(|old| old <= now && due_micros < old + LEAST_PROGRESS_MICROS);
-        let error = is_runaway.then(|| RUNAWAY.to_owned());
-        self.edit(Kind::Timeout)?.set(Timer {
-            error,
-            ..Timer::new(name, due_micros)
-        });
+    /// Moves the timeouts whose moment `apply` has changed, and says whether there were any. The
+    /// row was `planned` before that. A smaller change may only be the column's rounding.
+    pub fn follow_apply(&mut self, planned: &RowOf<W>) -> Result<bool, Undecided> {
+        for timeout in declared(self.state) {
+            let [old, new] =
+                [planned, self.row].map(|row| self.binding().deadline(row, self.state, timeout));
+            let has_moved = match (old, new) {
+                (Deadline::At(old), Deadline::At(new)) => (new - old).num_seconds() != 0,
+                (Deadline::After(_), Deadline::After(_)) => false,
+                _ => old != new,
+            };
+            if has_moved {
+                self.rearm(timeout.name, new)?;
+            }
+        }
+        Ok(!self.changed.is_empty())
+    }
+
+    fn rearm(&mut self, name: &str, deadline: Deadline) -> Result<(), Undecided> {
+        match deadline.micros(self.now_micros) {
+            Some(due_micros) => self.edit(Kind::Timeout)?.set(Timer::new(name, due_micros)),
+            None => self.remove(Kind::Timeout, name)?,
+        }
         Ok(())
+    }
+
+    /// After `fired` has fired, looks at the timers that it has armed and that are due already. One
+    /// that has fired earlier in the same chain, for much the same moment, becomes a dead letter.
+    pub fn stop_runaways(&mut self, kind: Kind, fired: &Timer) {
+        let name_in = |state: &str, kind, name: &str| match kind {
+            Kind::Timeout => format!("{state}/{name}"),
+            Kind::Scheduled => format!("/{name}"),
+        };
+        let (now, mut chain) = (self.now_micros, fired.led_by.clone());
+        let fired_name = name_in(self.binding().stored(self.state), kind, &fired.name);
+        chain.insert(fired_name.clone(), fired.due_micros);
+        for timers in &mut self.changed {
+            let before = self
+                .memory
+                .timers(timers.kind)
+                .filter(|before| before.state == timers.state);
+            for timer in timers
+                .list
+                .iter_mut()
+                .filter(|timer| timer.due_micros <= now)
+            {
+                let name = name_in(&timers.state, timers.kind, &timer.name);
+                if name != fired_name && before.is_some_and(|before| before.list.contains(timer)) {
+                    continue;
+                }
+                let is_stuck = |&last: &i64| {
+                    timer.due_micros == now || timer.due_micros < last + LEAST_PROGRESS_MICROS
+                };
+                match chain.get(&name).is_some_and(is_stuck) || chain.len() > LONGEST_CHAIN {
+                    true => timer.error = Some(RUNAWAY.to_owned()),
+                    false => timer.led_by = chain.clone(),
+                }
+            }
+        }
     }
 }
 

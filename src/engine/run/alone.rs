@@ -211,6 +211,9 @@ async fn write_and_apply(
                 reason_json,
             }),
         })?;
+        if let Some(follow_up) = pending.transition.follow_up(&tx.context().limits)? {
+            nested(tx, follow_up).await?;
+        }
     }
     Ok(())
 }

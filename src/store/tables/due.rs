@@ -81,6 +81,26 @@ impl Entry {
         self.error.clear();
     }
 
+    /// For a row of effects whose lease has run out: notes in the payload that its worker may have
+    /// tried any effect that was emitted before then.
+    pub fn note_crash(&mut self) {
+        let since = self
+            .crash()
+            .map_or(self.first_try_micros, |(since, _)| since);
+        self.payload = format!("{since} {}", self.due_micros);
+    }
+
+    /// When a worker that crashed may first have tried an effect that was emitted at this time.
+    pub fn maybe_tried_at(&self, emitted_micros: i64) -> Option<i64> {
+        let (since, until) = self.crash()?;
+        (emitted_micros <= until).then_some(since.max(emitted_micros))
+    }
+
+    fn crash(&self) -> Option<(i64, i64)> {
+        let (since, until) = self.payload.split_once(' ')?;
+        Some((since.parse().ok()?, until.parse().ok()?))
+    }
+
     fn into_row(self) -> [Value; 12] {
         [
             self.queue.into(),

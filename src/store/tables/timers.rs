@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::due::{self, Entry, NEVER};
 use super::history;
-use crate::store::{Dialect, Row, Session, Sql, sql};
+use crate::store::{Dialect, Lock, Row, Session, Sql, sql};
 use crate::{Error, Result};
 
 /// A cluster's nodes may disagree by this much without a timer looking outdated.
@@ -70,6 +70,10 @@ pub(crate) struct Timer {
     /// Why it is a dead letter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// If another timer armed this one when it was due already: the timers that have fired one after
+    /// another to lead here, each with its due time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub led_by: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -232,23 +236,30 @@ pub(crate) async fn find(
     if documents.is_empty() {
         return Ok(Vec::new());
     }
-    let list = format!("{}, {}", due::COLUMNS.join(", "), history::last_move());
-    let rest = sql!(
-        format!(" AND queue = ?{}", session.latest()),
-        kind.queue(workflow)
-    );
-    let mut select = sql!(format!("SELECT {list} FROM ("), workflow);
-    select.append(due::by_document(session.dialect, documents, rest));
-    select.push(") AS onceflow_due");
-    let found = session.read(select, |row| {
-        let (entry, moved_micros) = (Entry::read(row)?, row.get::<Option<i64>>()?.unwrap_or(0));
+    let read = async |lock: &str| {
+        let list = format!("{}, {}", due::COLUMNS.join(", "), history::last_move());
+        let rest = sql!(format!(" AND queue = ?{lock}"), kind.queue(workflow));
+        let mut select = sql!(format!("SELECT {list} FROM ("), workflow);
+        select.append(due::by_document(session.dialect, documents, rest));
+        select.push(") AS onceflow_due").is_contended = !lock.is_empty();
+        let row = |row: &mut Row| Ok((Entry::read(row)?, row.get::<Option<i64>>()?.unwrap_or(0)));
+        session.read::<_, Vec<_>>(select, row).await
+    };
+    let mut rows = read(session.latest()).await?;
+    // An operator retries or discards a failing timer without locking its document. Without a lock
+    // on its row, the caller could write back the list from before that.
+    let may_write = session.wait.is_some() || session.is_callers;
+    if may_write && rows.iter().any(|(entry, _)| !entry.error.is_empty()) {
+        rows = read(session.dialect.lock(Lock::Wait)).await?;
+    }
+    let timers = |(entry, moved_micros): (Entry, i64)| {
         let mut timers = Timers::of(&entry)?;
         timers.is_outdated = kind == Kind::Timeout
             && moved_micros > entry.at_micros.saturating_add(CLOCK_SLACK_MICROS);
         timers.written_micros = entry.at_micros.max(moved_micros);
         Ok((entry.document, timers))
-    });
-    found.await
+    };
+    rows.into_iter().map(timers).collect()
 }
 
 /// How many documents have timeouts that were armed in this state.

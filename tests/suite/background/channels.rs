@@ -21,6 +21,7 @@ on_each_database!(
     an_effect_with_an_unknown_field_is_never_delivered_without_it,
     an_effect_from_before_its_channel_reaches_that_channels_handler,
     a_rate_limit_holds_across_processes,
+    a_retry_gets_its_turn_under_a_rate_limit,
 );
 
 async fn two_handlers_for_one_channel_are_refused_before_any_delivery(db: &Db) {
@@ -127,30 +128,38 @@ async fn an_effect_is_not_tried_after_its_receiver_may_have_forgotten_it(db: &Db
 
 async fn the_retry_window_runs_from_a_try_that_crashed(db: &Db) {
     let (billing, calls): (Billing, _) = (Billing::new(db).await, Calls::default());
-    billing.emit([(1, refund(1))]).await;
+    billing.emit([(1, refund(1)), (1, refund(2))]).await;
     let (called, mut call) = tokio::sync::mpsc::unbounded_channel();
-    let doomed = db.flow.workers().relay(&billing.plans, async move |_| {
-        called.send(())?;
-        std::future::pending().await
-    });
+    let doomed = db
+        .flow
+        .workers()
+        .relay(&billing.plans, async move |delivery| {
+            if delivery.effect == refund(2) {
+                called.send(())?;
+                std::future::pending::<()>().await;
+            }
+            Ok(())
+        });
     tokio::select! {
         _ = doomed.drain() => unreachable!(),
         _ = call.recv() => {}
     }
     db.flow.fast_forward(25 * HOUR).await.unwrap();
-    db.flow
+    billing.emit([(1, refund(3))]).await;
+    // The provider has acted on both, and has forgotten their keys.
+    let workers = db
+        .flow
         .workers()
-        .relay(&billing.plans, calls.answering(Ok(())))
-        .drain()
-        .await
-        .unwrap();
-    assert_eq!(
-        (
-            calls.take(),
-            billing.plans.effect_backlog().await.unwrap().dead
-        ),
-        (vec![], 1)
-    );
+        .relay(&billing.plans, calls.answering(Ok(())));
+    for _ in 0..3 {
+        workers.drain().await.unwrap();
+        billing
+            .plans
+            .discard_all(|letter| letter.next_try.is_none())
+            .await
+            .unwrap();
+    }
+    assert_eq!(calls.take(), [refund(3)]);
 }
 
 async fn retry_after_is_obeyed(db: &Db) {
@@ -328,4 +337,26 @@ async fn a_rate_limit_holds_across_processes(db: &Db) {
     }
     let in_a_day = calls.take().len();
     assert!((45..=50).contains(&in_a_day), "{in_a_day}");
+}
+
+async fn a_retry_gets_its_turn_under_a_rate_limit(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.emit((0..400).map(|id| (id, mail("hello")))).await;
+    let (retried, mut retries) = tokio::sync::mpsc::unbounded_channel();
+    let limited = Channel::named("mail").rate_limit(10, Duration::from_secs(1));
+    let limited = limited.backoff(Duration::from_millis(10), Duration::from_millis(20));
+    let workers =
+        db.flow.workers().channel(
+            &billing.plans,
+            limited,
+            async move |delivery| match delivery.failures {
+                0 => Err(Failure::retry("500")),
+                _ => Ok(retried.send(())?),
+            },
+        );
+    workers.run_until(retries.recv()).await.unwrap();
+    assert!(
+        db.count("onceflow_due WHERE failures = 0").await > 0,
+        "it waited for the whole backlog"
+    );
 }

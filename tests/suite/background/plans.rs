@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use onceflow::{
-    Deadline, Delivery, Documents, Error, Failure, Flow, Metadata, StateMachine, Step, Time, Tx,
-    Workflow,
+    Abort, Change, Deadline, Delivery, Documents, Error, Failure, Flow, Metadata, StateMachine,
+    Step, Time, Tx, Workflow,
 };
 use sea_orm::Set;
 use sea_orm::entity::prelude::{DeriveActiveEnum, EnumIter};
@@ -59,10 +59,18 @@ pub enum Event {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Edit {
-    EndIn { days: u32 },
+    EndIn {
+        days: u32,
+    },
     Mood(String),
-    ScheduleMood { days: u32, mood: String },
+    ScheduleMood {
+        days: u32,
+        mood: String,
+    },
     Unschedule,
+    Backdate,
+    /// Schedules itself again, for this moment in microseconds.
+    Echo(i64),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,7 +130,7 @@ impl<const AUDITED: bool> Workflow for Plans<AUDITED> {
             (Event::Pay { .. }, _) => row.period_end = Some((now + 31 * DAY).naive_utc()),
             (Event::Renew, mood) => {
                 row.period_end = match mood {
-                    "stuck" => row.period_end,
+                    "stuck" | "manual" => row.period_end,
                     "restless" => Some(now.naive_utc() - MINUTE),
                     _ => row.period_end.map(|end| end + 31 * DAY),
                 };
@@ -135,6 +143,13 @@ impl<const AUDITED: bool> Workflow for Plans<AUDITED> {
             (Event::Edit(Edit::ScheduleMood { days, mood }), _) => {
                 return Ok(Step::new().schedule("mood", now + *days * DAY, self::mood(mood)));
             }
+            (Event::Edit(Edit::Backdate), _) => {
+                row.period_end = row.period_end.map(|end| end - HOUR)
+            }
+            (Event::Edit(Edit::Echo(micros)), _) => {
+                let at = Time::from_timestamp_micros(*micros).unwrap();
+                return Ok(Step::new().schedule("echo", at, event.clone()));
+            }
             (Event::Edit(Edit::Unschedule), _) => return Ok(Step::new().unschedule("mood")),
             _ => {}
         }
@@ -146,6 +161,19 @@ impl<const AUDITED: bool> Workflow for Plans<AUDITED> {
             "shy" => Step::new().schedule("mood", now + MINUTE, mood("bold")),
             _ => Step::new(),
         })
+    }
+
+    async fn apply(&self, tx: &Tx, change: Change<'_, Self>) -> Result<(), Abort<String>> {
+        if *change.event == Event::Renew && change.row.mood == "manual" {
+            let period_end = Set(change.row.period_end.map(|end| end + 31 * DAY));
+            let row = plan::ActiveModel {
+                id: Set(change.row.id),
+                period_end,
+                ..Default::default()
+            };
+            sea_orm::ActiveModelTrait::update(row, tx).await?;
+        }
+        Ok(())
     }
 
     fn too_late(&self, _: &plan::Model, event: &Event) -> Vec<Effect> {

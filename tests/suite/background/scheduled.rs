@@ -15,6 +15,10 @@ on_each_database!(
     schedules_that_race_lose_none,
     a_scheduled_command_that_cannot_apply_is_compensated_or_listed,
     scheduled_commands_are_bounded,
+    a_scheduled_command_may_move_a_timeout_that_is_due,
+    a_command_that_schedules_itself_for_the_past_stops,
+    a_timeout_waits_for_a_scheduled_command_that_only_a_newer_version_can_read,
+    a_scheduled_fact_for_a_deleted_document_is_listed,
 );
 
 fn schedule_mood(days: u32, mood: &str) -> Event {
@@ -217,4 +221,74 @@ async fn scheduled_commands_are_bounded(db: &Db) {
         .await;
     assert_eq!(outcomes.iter().position(Result::is_err), Some(64));
     assert_eq!(billing.timers(1).await.len(), 64 + 2);
+}
+
+async fn a_scheduled_command_may_move_a_timeout_that_is_due(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.activate(1, "quiet").await;
+    let renewal = billing.plans.timers(1).await.unwrap()[0].at;
+    assert_eq!(
+        kind(
+            billing
+                .plans
+                .schedule(1, "plan", renewal, Event::Edit(Edit::Backdate))
+        )
+        .await,
+        Applied
+    );
+    billing.pass(32 * DAY).await;
+    assert_eq!(billing.events(1).await, "pay edit renew");
+}
+
+async fn a_command_that_schedules_itself_for_the_past_stops(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.activate(1, "").await;
+    let at = db.flow.now().await.unwrap().timestamp_micros();
+    billing.apply(1, Event::Edit(Edit::Echo(at))).await;
+    billing.pass(HOUR).await;
+    assert_eq!(billing.events(1).await, "pay edit edit");
+    assert_eq!(
+        billing.plans.dead_letters(10).await.unwrap()[0]
+            .timer
+            .as_deref(),
+        Some("echo")
+    );
+}
+
+async fn a_timeout_waits_for_a_scheduled_command_that_only_a_newer_version_can_read(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.activate(1, "quiet").await;
+    billing.apply(1, schedule_mood(30, "quiet")).await;
+    db.execute("UPDATE onceflow_due SET payload = replace(payload, 'Mood', 'Tier')")
+        .await;
+    billing.pass(32 * DAY).await;
+    assert_eq!(billing.events(1).await, "pay edit");
+    db.execute("UPDATE onceflow_due SET payload = replace(payload, 'Tier', 'Mood')")
+        .await;
+    billing.pass(HOUR).await;
+    assert_eq!(billing.events(1).await, "pay edit edit renew");
+}
+
+async fn a_scheduled_fact_for_a_deleted_document_is_listed(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.create(1, "shy").await;
+    let at = db.flow.now().await.unwrap() + HOUR;
+    assert_eq!(
+        kind(
+            billing
+                .plans
+                .schedule(1, "debit", at, Event::Pay { payment: 1 })
+        )
+        .await,
+        Applied
+    );
+    db.execute("DELETE FROM plans").await;
+    billing.pass(20 * MINUTE).await;
+    billing.pass(DAY).await;
+    billing.pass(DAY).await;
+    assert_eq!(billing.timers(1).await, ["debit"]);
+    assert_eq!(
+        billing.plans.dead_letters(10).await.unwrap()[0].error,
+        "its document has been deleted"
+    );
 }

@@ -11,6 +11,8 @@ use crate::support::Db;
 on_each_database!(
     a_self_loop_that_moves_the_moment_moves_its_timers,
     timers_that_fell_due_during_a_stop_fire_in_order,
+    a_moment_that_apply_moves_is_followed,
+    timers_that_lead_round_a_cycle_of_states_stop,
     missed_periods_are_each_billed_once,
     a_timeout_that_leaves_its_moment_in_the_past_does_not_run_away,
     timeouts_with_one_event_fire_once_each_and_every_repeats,
@@ -68,9 +70,9 @@ async fn a_timeout_that_leaves_its_moment_in_the_past_does_not_run_away(db: &Db)
     billing.activate(2, "restless").await;
     billing.pass(31 * DAY + MINUTE / 2).await;
     billing.pass(DAY).await;
-    for id in [1, 2] {
-        assert_eq!(billing.events(id).await, "pay warn renew");
-    }
+    assert_eq!(billing.events(1).await, "pay warn renew");
+    // The moment has moved, so the warning for the new one is due.
+    assert_eq!(billing.events(2).await, "pay warn renew warn");
     assert_eq!(billing.timers(1).await, [""; 0]);
     let dead = billing.plans.dead_letters(10).await.unwrap();
     let renewal = dead
@@ -268,4 +270,58 @@ async fn a_timeout_at_a_column_that_holds_no_moment_is_refused(db: &Db) {
         const STATE: alarm::Column = alarm::Column::State;
     }
     assert_fails!(db.flow.register(Alarms), Error::Misuse(_), "`at = label`");
+}
+
+async fn a_moment_that_apply_moves_is_followed(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.activate(1, "manual").await;
+    billing.pass(63 * DAY).await;
+    assert_eq!(billing.events(1).await, "pay warn renew warn renew");
+    assert_eq!(billing.timers(1).await, ["warn", "renew"]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum, StateMachine)]
+#[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
+#[machine(event = Ring)]
+#[transitions(Ring: Left => Right, Ring: Right => Left)]
+pub enum Side {
+    #[state(initial, timeout(at = start, event = Ring))]
+    Left,
+    #[state(timeout(at = start, after = "1h", event = Ring))]
+    Right,
+}
+
+entity!(pendulum, #[sea_orm(table_name = "pendulums")] {
+    #[sea_orm(primary_key)]
+    pub id: i64,
+    pub state: super::Side,
+    pub start: Date,
+});
+
+async fn timers_that_lead_round_a_cycle_of_states_stop(db: &Db) {
+    struct Pendulums;
+    impl Workflow for Pendulums {
+        const NAME: &str = "pendulum";
+        type Entity = pendulum::Entity;
+        type State = Side;
+        type Refusal = Never;
+        type Effect = Never;
+        const STATE: pendulum::Column = pendulum::Column::State;
+    }
+    db.create_table(pendulum::Entity).await;
+    let pendulums = db.flow.register(Pendulums).unwrap();
+    let start = sea_orm::Set((db.flow.now().await.unwrap() - 2 * DAY).date_naive());
+    pendulums
+        .create(
+            ("a", 1),
+            pendulum::ActiveModel {
+                start,
+                ..Default::default()
+            },
+        )
+        .await
+        .unwrap();
+    db.flow.workers().drain().await.unwrap();
+    assert_eq!(db.count("onceflow_history WHERE event = 'ring'").await, 2);
+    assert_eq!(pendulums.timer_backlog().await.unwrap().dead, 1);
 }
