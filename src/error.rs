@@ -131,28 +131,29 @@ pub enum Error {
     #[error("onceflow is shutting down")]
     ShutDown,
 
-    /// A deadlock, a serialization failure, a lost race or too long a wait for a lock.
+    /// A deadlock, a serialization failure, a lost race, too long a wait for a lock, or a statement
+    /// that the server cancelled.
     #[error("restart the transaction: it conflicts with another one ({0})")]
-    Conflict(String),
+    Conflict(#[source] ErrorSource),
 
-    /// No connection could be had.
+    /// No connection could be had, or the server takes no writes.
     #[error("the store is unavailable: {0}")]
-    Unavailable(String),
+    Unavailable(#[source] ErrorSource),
 
-    /// The connection broke before COMMIT.
+    /// The connection broke or went silent before COMMIT.
     #[error("the connection was lost, and nothing was committed: {0}")]
-    Disconnected(DbErr),
+    Disconnected(#[source] DbErr),
 
     /// COMMIT was sent and not answered. A retry with the same key settles what happened.
     #[error("COMMIT may or may not have happened; retry with the same key to find out: {0}")]
-    CommitUnknown(DbErr),
+    CommitUnknown(#[source] DbErr),
 
     /// One of onceflow's tables does not exist.
     #[error(
         "onceflow's tables are missing: run `flow.migrate().await`, or add \
          `onceflow::migrations::migrations()` to your migrator ({0})"
     )]
-    NotMigrated(DbErr),
+    NotMigrated(#[source] DbErr),
 
     /// The state column holds something that the machine does not know.
     #[error("row `{document}` of table `{table}` has the state {}, which its machine does not know",
@@ -202,6 +203,41 @@ pub enum Error {
     /// The application's own error, from [`Error::other`].
     #[error(transparent)]
     Other(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+/// What lies behind an [`Error::Conflict`] or an [`Error::Unavailable`]: the error of the database,
+/// the pool or Redis, or else a message.
+///
+/// ```
+/// # use onceflow::{Error, sea_orm::DbErr};
+/// fn from_database(error: &Error) -> Option<&DbErr> {
+///     match error {
+///         Error::Conflict(source) | Error::Unavailable(source) => source.downcast_ref(),
+///         _ => None,
+///     }
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct ErrorSource(Arc<dyn std::error::Error + Send + Sync>);
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ErrorSource {
+    fn from(error: E) -> Self {
+        Self(error.into().into())
+    }
+}
+
+impl std::ops::Deref for ErrorSource {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl std::fmt::Display for ErrorSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 /// A rule's reason for refusing to create a document.

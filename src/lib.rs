@@ -31,7 +31,7 @@ pub use engine::{
     Abort, ActiveOf, Change, ColumnOf, Compensation, Deadline, EventOf, Fire, IdOf, Never, Outcome,
     OutcomeOf, RowOf, Step, Workflow,
 };
-pub use error::{Error, Refusal, Result};
+pub use error::{Error, ErrorSource, Refusal, Result};
 pub use flow::{
     Adoption, Backlog, Channel, DeadLetter, Delivery, Documents, Emitted, Failing, Flow,
     NextCommand, Notification, Outcomes, Parked, Progress, Pruned, Retention, StateCount, Sweep,
@@ -40,12 +40,12 @@ pub use flow::{
 pub use limits::Limits;
 pub use machine::{OutcomeKind, StateMachine};
 pub use queue::Failure;
-pub use store::connect_options;
 pub use store::history::Cause;
 pub use store::outbox::Fate;
 pub use store::receipts::Key;
 pub use store::unsettled::Why;
-pub use tx::{Metadata, Once, Receipt, Tx, with_metadata};
+pub use store::{connect_options, with_setting};
+pub use tx::{Metadata, Once, Receipt, Savepoint, Tx, with_metadata};
 
 /// A moment on the store's clock.
 pub type Time = chrono::DateTime<chrono::Utc>;
@@ -78,6 +78,8 @@ mod manual {
     mod sagas {}
     #[doc = include_str!("../docs/production.md")]
     mod production {}
+    #[doc = include_str!("../docs/tenants.md")]
+    mod tenants {}
     #[doc = include_str!("../docs/techniques.md")]
     mod techniques {}
     #[cfg(feature = "http")]

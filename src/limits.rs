@@ -27,6 +27,13 @@ pub struct Limits {
     pub parked_commands: usize,
     /// How long a call waits for a held row or key, retries included: 30 seconds.
     pub lock_wait: Duration,
+    /// How long either end puts up with a silent connection: 15 seconds, and at least one.
+    ///
+    /// After this long with no reply, onceflow closes the connection, unless the server says that
+    /// it is still running the statement. And the server ends a transaction that it has heard
+    /// nothing of for this long, which frees its rows and keys. Slow work is not cut off, because
+    /// onceflow pings the server while it runs.
+    pub silence: Duration,
 }
 
 impl Default for Limits {
@@ -39,11 +46,17 @@ impl Default for Limits {
             parked_per_document: 64,
             parked_commands: 10_000,
             lock_wait: Duration::from_secs(30),
+            silence: Duration::from_secs(15),
         }
     }
 }
 
 impl Limits {
+    /// `silence`, within the range that every server takes.
+    pub(crate) fn bounded_silence(&self) -> Duration {
+        (self.silence).clamp(Duration::from_secs(1), Duration::from_hours(24))
+    }
+
     /// `lock_wait`, cut to something that can be added to any `Instant`.
     pub(crate) fn bounded_lock_wait(&self) -> Duration {
         self.lock_wait.min(Duration::from_hours(24 * 365))

@@ -21,10 +21,22 @@ pub async fn run_exclusively<M>(db: &DatabaseConnection) -> Result<(), DbErr>
 where
     M: MigratorTrait + 'static,
 {
+    run_exclusively_after::<M>(db, None).await
+}
+
+/// As [`run_exclusively`], on a server after a `first` statement that chooses the schema.
+#[doc(hidden)]
+pub async fn run_exclusively_after<M>(
+    db: &DatabaseConnection,
+    first: Option<String>,
+) -> Result<(), DbErr>
+where
+    M: MigratorTrait + 'static,
+{
     let db = db.clone();
     // In a task, so that a dropped call cannot return a locked connection to the pool.
     let task = tokio::spawn(async move {
-        let txn = lock(&db).await?;
+        let txn = lock(&db, first).await?;
         let migrated = apply_pending::<M>(&txn).await;
         if db.get_database_backend() == DbBackend::MySql {
             // DDL has committed already, so its version rows must stay too.
@@ -49,13 +61,19 @@ async fn apply_pending<M: MigratorTrait>(txn: &DatabaseTransaction) -> Result<()
     }
 }
 
-async fn lock(db: &DatabaseConnection) -> Result<DatabaseTransaction, DbErr> {
+async fn lock(
+    db: &DatabaseConnection,
+    first: Option<String>,
+) -> Result<DatabaseTransaction, DbErr> {
     let backend = db.get_database_backend();
     if backend == DbBackend::Sqlite {
         return lock_sqlite(db).await;
     }
     let isolation = Some(IsolationLevel::ReadCommitted);
     let txn = db.begin_with_config(isolation, None).await?;
+    if let Some(first) = first {
+        txn.execute_unprepared(&first).await?;
+    }
     let sql = if backend == DbBackend::MySql {
         let seconds = WAIT.as_secs();
         format!("SELECT 1 FROM DUAL WHERE GET_LOCK({MYSQL_LOCK}, {seconds})")

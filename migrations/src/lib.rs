@@ -10,9 +10,11 @@ mod v2;
 mod v3;
 mod v4;
 
-use sea_orm_migration::prelude::{DynIden, IntoIden, MigrationTrait, MigratorTrait};
+use sea_orm_migration::prelude::{DynIden, IntoIden, MigrationTrait};
 
-pub use exclusive::run_exclusively;
+pub use exclusive::{run_exclusively, run_exclusively_after};
+#[doc(no_inline)]
+pub use sea_orm_migration::MigratorTrait;
 
 /// onceflow's migrations in order, for joining the application's own migrator.
 pub fn migrations() -> Vec<Box<dyn MigrationTrait>> {

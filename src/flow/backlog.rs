@@ -64,7 +64,13 @@ pub(super) async fn publish(context: &Arc<Context>, queues: &[String]) {
         if let Ok(backlogs) = async { by_queue(&context.reader().await?, None).await }.await {
             for queue in queues {
                 let backlog = backlogs.get(queue).copied().unwrap_or_default();
-                let labels = [("queue", queue.clone())];
+                let mut labels = vec![("queue", queue.clone())];
+                labels.extend(
+                    context
+                        .store
+                        .schema()
+                        .map(|name| ("schema", name.to_owned())),
+                );
                 metrics::gauge!("onceflow_queue_backlog", &labels).set(backlog.pending as f64);
                 metrics::gauge!("onceflow_queue_failing", &labels).set(backlog.failing as f64);
                 metrics::gauge!("onceflow_queue_dead_letters", &labels).set(backlog.dead as f64);

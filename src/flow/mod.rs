@@ -14,6 +14,7 @@ mod parked;
 mod prune;
 mod queries;
 mod relay;
+mod tenants;
 mod timer_queue;
 pub(crate) mod timers;
 mod waiting;
@@ -79,23 +80,37 @@ impl Flow {
 
     /// As [`new`](Self::new), with other limits.
     pub fn with_limits(db: DatabaseConnection, limits: Limits) -> Result<Self> {
-        let context = Context::new(db, limits)?;
-        Ok(Self {
+        Ok(Self::of(Context::new(db, limits)?))
+    }
+
+    fn of(context: Arc<Context>) -> Self {
+        Self {
             scheduler: Scheduler::new(&context),
             context,
             workflows: Arc::default(),
-        })
+        }
     }
 
-    /// The pool, for the application's own queries.
+    /// Has `callback` told of each statement that onceflow or a [`Tx`] sends, as sea-orm's method
+    /// of this name does for your other queries. sea-orm does not let anyone else call the pool's
+    /// callback, so give the same function to both. It replaces any earlier one, also for the flows
+    /// that share this one's pool through [`in_schema`](Self::in_schema).
+    pub fn set_metric_callback(
+        &self,
+        callback: impl Fn(&sea_orm::metric::Info<'_>) + Send + Sync + 'static,
+    ) {
+        self.context.store.set_metric_callback(Arc::new(callback));
+    }
+
+    /// The pool, for the application's own queries. It knows nothing of this flow's schema, nor of
+    /// [`with_setting`](crate::with_setting); a [`transaction`](Self::transaction) does.
     pub fn db(&self) -> &DatabaseConnection {
         &self.context.store.db
     }
 
     /// Creates or updates onceflow's tables. Any number of processes may call it at once.
     pub async fn migrate(&self) -> Result<()> {
-        crate::tx::refuse_inside_tx(&self.context)?;
-        Ok(crate::migrations::run_exclusively::<crate::migrations::Migrator>(self.db()).await?)
+        self.migrate_with::<crate::migrations::Migrator>().await
     }
 
     /// Checks a workflow against its entity, and returns the handle for its documents.

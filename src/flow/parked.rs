@@ -133,7 +133,7 @@ impl<W: Workflow> ParkedCommands<W> {
             let (count, mut failure) = (waiting.len(), None);
             for mut entry in std::mem::take(&mut waiting) {
                 let is_overdue = applies_deadlines && entry.deadline_micros <= now_micros;
-                match self.judge(&mut entry, is_overdue).await {
+                match self.judge(&mut entry, is_overdue, &standing).await {
                     Ok(true) => continue,
                     Ok(false) => {}
                     Err(error) => {
@@ -157,7 +157,7 @@ impl<W: Workflow> ParkedCommands<W> {
     }
 
     /// Returns whether the command is no longer parked.
-    async fn judge(&self, entry: &mut Entry, is_overdue: bool) -> Result<bool> {
+    async fn judge(&self, entry: &mut Entry, is_overdue: bool, standing: &str) -> Result<bool> {
         let outcome = match self.fire(entry, is_overdue, true).await {
             // Another request has taken its key since. A fact has happened all the same.
             Err(Error::KeyReused) if !entry.occurrence.is_empty() => {
@@ -174,10 +174,18 @@ impl<W: Workflow> ParkedCommands<W> {
                 let state = outcome
                     .state()
                     .map(|state| self.0.0.engine.binding.stored(state));
-                self.note_judged(entry, parked::judged_in(state)).await?;
+                // A policy may hide from the command a row that the workers see, and that difference
+                // is no reason to judge it again at every poll.
+                let judged_in = match state {
+                    None => standing.to_owned(),
+                    state => parked::judged_in(state),
+                };
+                self.note_judged(entry, judged_in).await?;
                 return Ok(false);
             }
-            Ok(Outcome::NotFound { is_parked: true }) => Some(Why::NoDocument),
+            Ok(Outcome::NotFound { is_parked: true }) if standing == parked::judged_in(None) => {
+                Some(Why::NoDocument)
+            }
             Ok(Outcome::NotFound { .. }) => Some(Why::OtherOwner),
             Ok(_) => Some(Why::CouldNotBeJudged),
             Err(error) if is_overdue && !error.is_transient() => Some(Why::CouldNotBeJudged),
@@ -200,7 +208,7 @@ impl<W: Workflow> ParkedCommands<W> {
             id: entry.id.clone(),
             is_overdue,
         };
-        command.await
+        request.settings.scope(async { command.await }).await
     }
 
     /// Deletes the command, and lists it for a person if there is a reason `why`. A person may then

@@ -246,7 +246,8 @@ impl Workers {
     ) -> Vec<impl Future<Output = Result<usize>> + use<>> {
         let spawn = |queue: &Arc<Queue>| {
             let worker = Worker::new(self.flow.context.clone(), queue.clone());
-            let task = AbortOnDropHandle::new(tokio::spawn(worker.run(until.clone())));
+            let work = crate::store::Settings::ambient().scope(worker.run(until.clone()));
+            let task = AbortOnDropHandle::new(tokio::spawn(work));
             async {
                 task.await
                     .unwrap_or_else(|error| Err(Error::Panicked(error.to_string())))

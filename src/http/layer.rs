@@ -239,6 +239,7 @@ impl IdempotencyLayer {
         }
         // In a task of its own, because the server drops this future when the client goes away.
         let work = carry_metadata(Box::pin(self.settle(inner, request)));
+        let work = crate::store::Settings::ambient().scope(work);
         match tasks.spawn(work.in_current_span()).await {
             Ok(response) => response.into_response(),
             Err(failed) => (failed.try_into_panic())

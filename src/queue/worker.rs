@@ -347,6 +347,7 @@ impl Worker {
 
     fn start(&mut self, taken: Taken, work: Work) {
         let (permits, held_until) = (self.permits.clone(), taken.in_hand.held_until.clone());
+        let work = crate::store::Settings::ambient().scope(work);
         let task = self.running.spawn(async move {
             let permit = tokio::time::timeout(MAX_WAIT_TO_START, permits.acquire()).await;
             let is_held = Instant::now() < *locked(&held_until);

@@ -9,10 +9,10 @@ mod sets;
 mod sql;
 mod tables;
 
-pub use connection::connect_options;
 #[cfg(feature = "testing")]
 pub(crate) use connection::probe;
-pub(crate) use connection::{Bell, Session, Store, connect, lost_race};
+pub(crate) use connection::{Bell, Session, Settings, Store, connect, lost_race};
+pub use connection::{connect_options, with_setting};
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use dialect::offline_dialect;
 #[cfg(feature = "testing")]
@@ -22,6 +22,6 @@ pub(crate) use document_id::{DocumentId, value_text, whole_number};
 pub(crate) use sql::{Row, Sql, sql};
 pub(crate) use tables::writes::{Assumptions, Mark, Writes};
 pub(crate) use tables::{
-    backlog, changes, delete_records, documents, due, history, leases, occurrences, outbox, parked,
-    receipts, rows, summaries, timers, unsettled, untimely,
+    backlog, changes, delete_records, documents, due, history, leases, occurrences,
+    outbox, parked, receipts, rows, summaries, timers, unsettled, untimely,
 };

@@ -34,6 +34,8 @@ pub(crate) struct Sql {
     pub(super) is_counted: bool,
     /// Sent with other statements, it has to see what those before it have done.
     pub(super) must_follow: bool,
+    /// It writes to one of the application's tables, so a duplicate is no lost race.
+    pub(super) is_on_users_table: bool,
 }
 
 impl Sql {

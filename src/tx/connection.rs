@@ -1,6 +1,9 @@
 //! `Tx` as a sea-orm connection.
 
-use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement};
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, StreamExt};
+use sea_orm::{ConnectionTrait, DbBackend, DbErr, ExecResult, QueryResult, Statement, StreamTrait};
+use tokio::sync::OwnedMutexGuard;
 
 use super::Tx;
 use crate::Error;
@@ -22,7 +25,7 @@ fn ending_word<'a>(sql: &'a str, implicit_commits: &[&str]) -> Option<&'a str> {
 }
 
 impl Tx {
-    async fn admit(&self, sql: &str) -> Result<tokio::sync::MutexGuard<'_, ()>, DbErr> {
+    async fn admit(&self, sql: &str) -> Result<OwnedMutexGuard<()>, DbErr> {
         match ending_word(sql, self.session().dialect.traits().implicit_commits) {
             Some(word) => Err(self.refuse(Error::Misuse(format!(
                 "a `Tx` cannot run {word}, which would end the transaction"
@@ -31,7 +34,7 @@ impl Tx {
         }
     }
 
-    fn refuse(&self, misuse: Error) -> DbErr {
+    pub(super) fn refuse(&self, misuse: Error) -> DbErr {
         DbErr::Custom(self.session().break_with(misuse).to_string())
     }
 }
@@ -66,5 +69,21 @@ impl ConnectionTrait for Tx {
     async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
         let _turn = self.admit(&statement.sql).await?;
         self.session().user_fetch(statement).await
+    }
+}
+
+/// The rows are all fetched first, so that other statements can run while the stream is being read.
+impl StreamTrait for Tx {
+    type Stream<'a> = BoxStream<'a, Result<QueryResult, DbErr>>;
+
+    fn get_database_backend(&self) -> DbBackend {
+        self.session().backend()
+    }
+
+    fn stream_raw(&self, statement: Statement) -> BoxFuture<'_, Result<Self::Stream<'_>, DbErr>> {
+        Box::pin(async move {
+            let rows = self.query_all_raw(statement).await?;
+            Ok(futures_util::stream::iter(rows).map(Ok).boxed())
+        })
     }
 }

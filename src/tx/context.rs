@@ -17,19 +17,34 @@ pub(crate) struct Context {
     /// The tasks that run commands. Closed by `shutdown`.
     pub tasks: TaskTracker,
     /// Connections that may wait for held rows. The rest stay free for other commands.
-    pub held_row_permits: Semaphore,
+    pub held_row_permits: Arc<Semaphore>,
 }
 
 impl Context {
     pub fn new(db: DatabaseConnection, limits: Limits) -> Result<Arc<Self>> {
         let store = Store::new(db, &limits)?;
-        Ok(Arc::new(Self {
-            held_row_permits: Semaphore::new(store.share().div_ceil(2)),
+        let held_row_permits = Semaphore::new(store.share().div_ceil(2));
+        Ok(Self::with(store, limits, held_row_permits.into()))
+    }
+
+    /// For a flow in this schema, which shares the pool and its permits with this one.
+    pub fn in_schema(&self, name: &str) -> Result<Arc<Self>> {
+        let store = self.store.in_schema(name)?;
+        Ok(Self::with(
+            store,
+            self.limits,
+            self.held_row_permits.clone(),
+        ))
+    }
+
+    fn with(store: Store, limits: Limits, held_row_permits: Arc<Semaphore>) -> Arc<Self> {
+        Arc::new(Self {
+            held_row_permits,
             registry: Registry::new(store.dialect),
             store,
             limits,
             tasks: TaskTracker::new(),
-        }))
+        })
     }
 
     /// A connection for a query outside any transaction.

@@ -7,10 +7,14 @@ mod metadata;
 pub(crate) mod once;
 mod registry;
 mod retry;
+mod savepoint;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use sea_orm::DatabaseTransaction;
+use tokio::sync::OwnedMutexGuard;
 
 pub(crate) use context::Context;
 #[cfg(feature = "http")]
@@ -20,6 +24,7 @@ pub use metadata::{Metadata, with_metadata};
 pub use once::{Once, Receipt};
 pub(crate) use registry::Registry;
 pub(crate) use retry::{Retry, backoff};
+pub use savepoint::Savepoint;
 
 use crate::store::{LockWait, Session};
 use crate::{Error, OutcomeKind, Result, locked};
@@ -31,9 +36,10 @@ tokio::task_local! {
 
 /// A transaction in progress: what `apply`, `once` and HTTP handlers are given.
 ///
-/// It is a sea-orm connection, and it can [`fire`](Self::fire) commands and [`emit`](Self::emit)
-/// effects. It cannot commit. After an SQL error or a dropped call it refuses every statement and
-/// nothing commits, on every database alike; to survive an error, use [`attempt`](Self::attempt).
+/// It is a sea-orm connection, also for nested saves and streams, and it can [`fire`](Self::fire)
+/// commands and [`emit`](Self::emit) effects. It cannot commit. After an SQL error or a dropped
+/// call it refuses every statement and nothing commits, on every database alike; to survive an
+/// error, use [`attempt`](Self::attempt).
 ///
 /// ```no_run
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
@@ -54,7 +60,9 @@ struct Level {
     depth: usize,
     nest: Nest,
     /// Held by each statement and nested call, so that joined futures cannot interleave.
-    turn: tokio::sync::Mutex<()>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+    /// The turn is held by a `Savepoint`, which the application has to end.
+    has_open_savepoint: AtomicBool,
     /// What keeps this level's work from committing, even if it returns `Ok`.
     objections: Mutex<Vec<Objection>>,
     /// The first compensation that this level's work has written.
@@ -138,6 +146,7 @@ impl Tx {
                 ..Nest::default()
             },
             turn: Default::default(),
+            has_open_savepoint: AtomicBool::default(),
             objections: Mutex::default(),
             compensated: Mutex::default(),
             finished_savepoint: Arc::default(),
@@ -150,7 +159,12 @@ impl Tx {
 
     pub(crate) async fn begin_waiting(context: &Arc<Context>, wait: LockWait) -> Result<Self> {
         refuse_inside_tx(context)?;
-        Ok(Self::new(context, context.store.begin(wait).await?))
+        let tx = Self::new(context, context.store.begin(wait).await?);
+        // Only a transaction that works for one caller can be waiting for the application's code.
+        if wait.is_long() {
+            tx.0.session.start_heartbeat(&context.store);
+        }
+        Ok(tx)
     }
 
     /// A `Tx` with no connection, on which no statement ever completes. It stands in for that of
@@ -201,9 +215,10 @@ impl Tx {
         Ok((tx.0.session.give_back().await?, value))
     }
 
-    /// Marks `work` as running inside this transaction.
+    /// Marks `work` as running inside this transaction, and so with its settings.
     pub(crate) async fn scope<F: Future>(&self, work: F) -> F::Output {
-        CURRENT.scope(self.0.clone(), work).await
+        let settings = self.session().settings.clone();
+        CURRENT.scope(self.0.clone(), settings.scope(work)).await
     }
 
     /// Commits if the work succeeded and nothing in it went wrong, and rolls back otherwise.
@@ -227,6 +242,9 @@ impl Tx {
             (_, Some(error)) if error.restarts() => return Err(error),
             (Err(error), _) => Ok(Err(error)),
             (Ok(_), Some(error)) => Err(error),
+            (Ok(_), None) if self.0.has_open_savepoint.load(Relaxed) => {
+                Err(savepoint::still_open())
+            }
             (Ok(value), None) => objection().map_or(Ok(Ok(value)), Err),
         };
         // Nobody would guess from the work's own error that a refund has gone with it.
@@ -254,30 +272,20 @@ impl Tx {
         let _turn = self.turn().await?;
         let (session, has_savepoint) = (self.session(), nest.has_savepoint);
         let inner = self.child(nest)?;
-        let depth = inner.0.depth;
         let fuse = session.fuse();
         let ending = async {
             if has_savepoint {
-                let finished = locked(&self.0.finished_savepoint).take();
-                let release = finished.map(|depth| format!("RELEASE SAVEPOINT onceflow_{depth}; "));
-                session
-                    .script(&format!(
-                        "{}SAVEPOINT onceflow_{depth}",
-                        release.unwrap_or_default()
-                    ))
-                    .await?;
+                inner.set_savepoint().await?;
             }
             let ending = inner.verdict(inner.scope(work(&inner)).await);
             if matches!(ending, Ok(Ok(_))) {
                 locked(&inner.0.compensated)
                     .inspect(|compensated| self.note_compensation(*compensated));
             } else if has_savepoint {
-                session
-                    .undo(&format!("ROLLBACK TO SAVEPOINT onceflow_{depth}"))
-                    .await?;
+                session.undo(&inner.rollback_statement()).await?;
             }
             if has_savepoint {
-                *locked(&self.0.finished_savepoint) = Some(depth);
+                inner.finish_savepoint();
             }
             ending
         };
@@ -305,6 +313,7 @@ impl Tx {
             depth,
             nest,
             turn: Default::default(),
+            has_open_savepoint: AtomicBool::default(),
             objections: Mutex::default(),
             compensated: Mutex::default(),
             finished_savepoint: self.0.finished_savepoint.clone(),
@@ -316,7 +325,7 @@ impl Tx {
     }
 
     /// Waits for other calls on this level, unless one of them is what is calling.
-    pub(crate) async fn turn(&self) -> Result<tokio::sync::MutexGuard<'_, ()>> {
+    pub(crate) async fn turn(&self) -> Result<OwnedMutexGuard<()>> {
         let is_outer = |current: &Arc<Level>| {
             current
                 .lineage()
@@ -328,7 +337,27 @@ impl Tx {
                 "inside nested work, use the `Tx` that it was given, not an outer one".into(),
             ));
         }
-        Ok(self.0.turn.lock().await)
+        self.session().settings.refuse_others()?;
+        if let Ok(free) = self.0.turn.clone().try_lock_owned() {
+            return Ok(free);
+        }
+        // Whoever has to end an open savepoint may be the one who is waiting here.
+        let mut turn = std::pin::pin!(self.0.turn.clone().lock_owned());
+        let patience = self
+            .0
+            .context
+            .limits
+            .bounded_lock_wait()
+            .max(Duration::from_secs(1));
+        loop {
+            match tokio::time::timeout(patience, &mut turn).await {
+                Ok(turn) => return Ok(turn),
+                Err(_) if self.0.has_open_savepoint.load(Relaxed) => {
+                    return Err(savepoint::still_open());
+                }
+                Err(_) => {}
+            }
+        }
     }
 
     /// Another handle on this level, for code that cannot borrow one.

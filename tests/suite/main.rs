@@ -15,4 +15,5 @@ mod guard;
 mod http;
 mod keys_equal;
 mod kit;
+mod production;
 mod sharing;

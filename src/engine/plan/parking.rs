@@ -8,7 +8,7 @@ use super::cache::Need;
 use super::{Plan, Stop};
 use crate::engine::command::{Command, Origin};
 use crate::engine::{EventOf, Workflow, stored_event};
-use crate::store::{clock, parked};
+use crate::store::{Settings, clock, parked};
 use crate::tx::fingerprint;
 use crate::{Error, Result, json};
 
@@ -20,6 +20,9 @@ pub(crate) struct ParkedRequest {
     pub key: Option<(String, String)>,
     pub owner: Option<String>,
     pub version: Option<i64>,
+    /// It is judged again with its caller's settings, so that it gains no rights from the workers.
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub settings: Settings,
 }
 
 impl ParkedRequest {
@@ -36,6 +39,7 @@ impl ParkedRequest {
                 .map(|keyed| (keyed.key.source.clone(), keyed.key.seq.clone())),
             owner: command.owner.clone(),
             version: command.version,
+            settings: Settings::ambient(),
         };
         json::to_string("a parked command", &request, usize::MAX)
     }
@@ -52,10 +56,13 @@ fn identity<W: Workflow>(command: &Command<W>) -> String {
         (None, Some(keyed)) => [&*keyed.key.source, &keyed.key.seq, &command.data],
         (None, None) => ["", "", &command.data],
     };
+    // One tenant's copy of a fact must not stand in for another's.
+    let settings = Settings::ambient();
     let hash = fingerprint::of(
         [command.action.name(), &owner, &version]
             .into_iter()
-            .chain(same),
+            .chain(same)
+            .chain(settings.names_and_values()),
     );
     hex::encode(&hash[..16])
 }

@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 use super::{alone, shared};
 use crate::engine::request::{Answer, Request};
+use crate::store::Settings;
 use crate::tx::{Context, refuse_inside_tx};
 use crate::{Error, Result, locked};
 
@@ -41,6 +42,8 @@ pub(super) struct Job {
     pub request: Arc<dyn Request>,
     /// When it stops waiting for locks.
     deadline: Instant,
+    /// What its caller gave to `with_setting`.
+    settings: Settings,
     reply: Option<Box<dyn FnOnce(Result<Answer>) + Send + Sync>>,
 }
 
@@ -102,8 +105,9 @@ impl Job {
         }
     }
 
-    fn runs_user_sql(&self) -> bool {
-        self.request.user_sql().get().is_some()
+    /// Settings last for a whole transaction, so a request that has any needs one of its own.
+    fn goes_alone(&self) -> bool {
+        self.request.user_sql().get().is_some() || !self.settings.is_empty()
     }
 }
 
@@ -123,11 +127,11 @@ impl Queue {
             entry.remove();
             return;
         };
-        if first.runs_user_sql() {
+        if first.goes_alone() {
             let count = entry
                 .get()
                 .iter()
-                .take_while(|job| job.runs_user_sql())
+                .take_while(|job| job.goes_alone())
                 .count();
             let jobs = entry.get_mut().drain(..count.max(1)).collect();
             return self.going_alone.push(Aside {
@@ -176,7 +180,9 @@ impl Queue {
                 .pop_front_if(|_| taken.len() < most_lines && has_room(&jobs, bytes))
             {
                 let waiting = self.lines.entry(line.clone()).or_default();
-                while let Some(job) = waiting.pop_front_if(|_| has_room(&jobs, bytes)) {
+                while let Some(job) =
+                    waiting.pop_front_if(|job| job.settings.is_empty() && has_room(&jobs, bytes))
+                {
                     bytes += job.request.bytes();
                     jobs.push(job);
                 }
@@ -243,6 +249,7 @@ impl Scheduler {
         let job = Job {
             request,
             deadline: Instant::now() + limits.bounded_lock_wait(),
+            settings: Settings::ambient(),
             reply: Some(Box::new(move |answer| _ = sender.send(finish(answer)))),
         };
         if waiting >= limits.queued_commands {
@@ -356,7 +363,8 @@ impl Task {
                 true => None,
                 false => self.scheduler.alone_permits.acquire().await.ok(),
             };
-            let answer = alone::run(&self.context, &job.request, job.deadline, is_held).await;
+            let run = alone::run(&self.context, &job.request, job.deadline, is_held);
+            let answer = job.settings.clone().scope(run).await;
             drop(permit);
             if let Err(error @ Error::Conflict(_)) = &answer {
                 // They have waited for the same lock, for as long.

@@ -50,10 +50,13 @@ impl Table {
         self.remove(id);
         // Evicting a live lease would let a duplicate through.
         if self.leases.len() >= self.capacity {
-            return Err(Error::Unavailable(format!(
-                "the memory store holds {} live leases, which is its capacity",
-                self.capacity
-            )));
+            return Err(Error::Unavailable(
+                format!(
+                    "the memory store holds {} live leases, which is its capacity",
+                    self.capacity
+                )
+                .into(),
+            ));
         }
         let expiry = Instant::now() + term;
         self.leases.insert(id.clone(), (owner.into(), expiry));

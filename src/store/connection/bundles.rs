@@ -3,25 +3,40 @@
 use sea_orm::{DbErr, QueryResult};
 
 use super::driver::Connection;
-use super::failure::{self, Failure};
+use super::failure;
 use super::{Session, lost_race};
 use crate::Result;
 use crate::store::Sql;
 use crate::store::dialect::{Bundle, Counts};
 
-/// The count of each statement that was sent, and the rows that they returned.
-type Sent = (Vec<u64>, Vec<QueryResult>);
+/// What has come of the statements so far.
+#[derive(Default)]
+struct Sent {
+    counts: Vec<u64>,
+    rows: Vec<QueryResult>,
+    /// The position of the statement that failed, if it ran by itself.
+    failed: Option<usize>,
+}
 
 impl Session {
     /// Runs statements in as few round trips as the database allows. Gives the number of rows that
     /// each counted one wrote or found. A duplicate in onceflow's tables means that a race was lost.
     pub async fn execute_all(&self, statements: Vec<Sql>) -> Result<Vec<u64>> {
-        let sent = self.send_all(statements).await?;
-        sent.map(|(counts, _)| counts).map_err(|error| {
-            let is_lost =
-                Failure::of(&error) == Failure::Duplicate && !failure::names_foreign_index(&error);
-            self.break_with(if is_lost { lost_race() } else { error.into() })
-        })
+        let is_own: Vec<_> = statements
+            .iter()
+            .map(|sql| !sql.is_on_users_table)
+            .collect();
+        let mut sent = Sent::default();
+        let Err(error) = self.send_all(statements, &mut sent).await? else {
+            return Ok(sent.counts);
+        };
+        let is_own_statement = sent.failed.is_some_and(|at| is_own.get(at) == Some(&true));
+        Err(
+            self.break_with(match failure::is_own_duplicate(&error, is_own_statement) {
+                true => lost_race(),
+                false => error.into(),
+            }),
+        )
     }
 
     /// As `execute_all`, for queries that each follow the last. Gives all of their rows.
@@ -32,12 +47,17 @@ impl Session {
         for query in &mut queries {
             (query.is_query, query.must_follow) = (true, true);
         }
-        let sent = self.send_all(queries).await?;
-        sent.map(|(_, rows)| rows)
+        let mut sent = Sent::default();
+        let done = self.send_all(queries, &mut sent).await?;
+        done.map(|()| sent.rows)
             .map_err(|error| self.break_with(error.into()))
     }
 
-    async fn send_all(&self, mut statements: Vec<Sql>) -> Result<Result<Sent, DbErr>> {
+    async fn send_all(
+        &self,
+        mut statements: Vec<Sql>,
+        sent: &mut Sent,
+    ) -> Result<Result<(), DbErr>> {
         for sql in &mut statements {
             sql.prepend(&self.dialect.prefix(self.wait_for(sql)));
         }
@@ -45,15 +65,21 @@ impl Session {
             true => statements.into_iter().map(Bundle::from).collect(),
             false => self.dialect.bundle(statements),
         };
-        let mut sent = Sent::default();
         for bundle in bundles {
-            let send =
-                async |connection: &mut Connection| self.send(connection, bundle, &mut sent).await;
+            let send = async |connection: &mut Connection| {
+                let (is_each_by_itself, earlier) =
+                    (bundle.counts == Counts::FromEach, sent.counts.len());
+                let done = self.send(connection, bundle, sent).await;
+                if done.is_err() && is_each_by_itself {
+                    sent.failed = Some(earlier + connection.statements_answered());
+                }
+                done
+            };
             if let Err(error) = self.call(send).await? {
                 return Ok(Err(error));
             }
         }
-        Ok(Ok(sent))
+        Ok(Ok(()))
     }
 
     async fn send(
@@ -68,7 +94,7 @@ impl Session {
             counts,
         } = bundle;
         let (is_query, is_cached) = (queries.last() == Some(&true), !sql.is_one_off);
-        let statement = self.within_range(sql.into_statement(self.dialect))?;
+        let statement = self.ready_to_send(sql.into_statement(self.dialect))?;
         let (each, rows) = match self.is_callers {
             true if is_query => {
                 let rows = connection.fetch(statement).await?;
@@ -92,7 +118,7 @@ impl Session {
         if counts == Counts::InRow {
             let row = rows.first().ok_or(DbErr::RecordNotInserted)?;
             for index in 0..queries.len() {
-                sent.0.push(row.try_get_by_index::<i64>(index)? as u64);
+                sent.counts.push(row.try_get_by_index::<i64>(index)? as u64);
             }
             return Ok(());
         }
@@ -110,8 +136,8 @@ impl Session {
             .chain(each)
             .zip(queries);
         let count = |((written, found), is_query)| if is_query { found } else { written };
-        sent.0.extend(each.map(count));
-        sent.1.extend(rows);
+        sent.counts.extend(each.map(count));
+        sent.rows.extend(rows);
         Ok(())
     }
 }

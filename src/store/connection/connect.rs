@@ -16,25 +16,27 @@ pub(crate) async fn connect(url: &str) -> Result<DatabaseConnection> {
         .retry(pauses.with_jitter().with_max_times(10))
         .when(|error| Failure::of(error) == Failure::LockWait);
     // sea-orm quotes a URL that it cannot use, password and all.
-    let unavailable = |message: String| Error::Unavailable(message.replace(url.trim(), "…"));
-    connected
-        .await
-        .map_err(|error| unavailable(error.to_string()))
+    connected.await.map_err(|error| match error.to_string() {
+        message if message.contains(url.trim()) => {
+            Error::Unavailable(message.replace(url.trim(), "…").into())
+        }
+        _ => Error::Unavailable(error.into()),
+    })
 }
 
 /// The options that [`Flow::connect`](crate::Flow::connect) opens a pool with, to adjust or to
 /// open one yourself.
 ///
 /// A server gets 16 connections. A SQLite file gets 8, is created if the URL names no `mode`, and
-/// uses WAL with `synchronous = FULL`. Statements are not logged.
+/// uses WAL with `synchronous = FULL`. Statements are not logged. A `statement-cache-capacity` in
+/// the URL is respected.
 pub fn connect_options(url: &str) -> ConnectOptions {
-    let url = url.trim();
-    let mut options = ConnectOptions::new(url);
+    let mut options = ConnectOptions::new(dialect::complete_url(url.trim()));
     options
         .max_connections(16)
         .acquire_timeout(Duration::from_secs(10))
         .test_before_acquire_if_idle_for(Duration::from_secs(1))
         .sqlx_logging(false);
-    dialect::configure(url, &mut options);
+    dialect::configure(&mut options);
     options
 }

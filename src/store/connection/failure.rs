@@ -10,8 +10,10 @@ use crate::store::dialect;
 pub(in crate::store) enum Failure {
     /// A lock could not be had in time.
     LockWait,
-    /// A deadlock or a serialization failure.
+    /// A deadlock, a serialization failure, or a table that changed under a prepared statement.
     Conflict,
+    /// The server takes no writes, as after a failover that has made it a replica.
+    ReadOnly,
     Disconnected,
     MissingTable,
     Duplicate,
@@ -24,14 +26,14 @@ pub(in crate::store) enum Failure {
 impl From<DbErr> for Error {
     fn from(error: DbErr) -> Self {
         match Failure::of(&error) {
-            Failure::LockWait | Failure::Conflict => Self::Conflict(error.to_string()),
+            Failure::LockWait | Failure::Conflict => Self::Conflict(error.into()),
+            Failure::ReadOnly => Self::Unavailable(error.into()),
             Failure::Disconnected => Self::Disconnected(error),
+            // The code says that a table is missing, and only the message says which.
             Failure::MissingTable if error.to_string().contains("onceflow_") => {
                 Self::NotMigrated(error)
             }
-            _ if matches!(error, DbErr::ConnectionAcquire(_)) => {
-                Self::Unavailable(error.to_string())
-            }
+            _ if matches!(error, DbErr::ConnectionAcquire(_)) => Self::Unavailable(error.into()),
             _ => Self::Database(error),
         }
     }
@@ -57,19 +59,26 @@ impl Failure {
 pub(super) fn at_commit(error: DbErr) -> Error {
     let refused = database_error(&error).is_some_and(dialect::refuses_commit);
     match Failure::of(&error) {
-        Failure::LockWait | Failure::Conflict => error.into(),
+        Failure::LockWait | Failure::Conflict | Failure::ReadOnly => error.into(),
         _ if refused => error.into(),
         _ => Error::CommitUnknown(error),
     }
 }
 
-/// Whether a duplicate is in an index of the application's. onceflow's only unique indexes are
-/// primary keys, and it never changes the primary key of a document.
-pub(super) fn names_foreign_index(error: &DbErr) -> bool {
-    database_error(error).is_some_and(|error| match error.table() {
-        Some(table) => !table.starts_with("onceflow_"),
-        None => !error.message().contains("PRIMARY") && !error.message().contains("onceflow_"),
-    })
+/// Whether an error is a duplicate in one of onceflow's own tables. PostgreSQL names the table. The
+/// others run each statement by itself, so the one that failed tells.
+pub(super) fn is_own_duplicate(error: &DbErr, is_own_statement: bool) -> bool {
+    let table = database_error(error).and_then(DatabaseError::table);
+    Failure::of(error) == Failure::Duplicate
+        && table.map_or(is_own_statement, |table| table.starts_with("onceflow_"))
+}
+
+/// One of the driver's errors, as sea-orm would report it.
+pub(super) fn from_driver(_error: sqlx::Error) -> DbErr {
+    #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
+    return DbErr::Exec(RuntimeErr::SqlxError(_error.into()));
+    #[cfg(not(any(feature = "sqlite", feature = "postgres", feature = "mysql")))]
+    super::pool::no_driver()
 }
 
 fn database_error(error: &DbErr) -> Option<&dyn DatabaseError> {

@@ -4,27 +4,37 @@ mod bundles;
 mod connect;
 mod driver;
 pub(super) mod failure;
+mod heartbeat;
 mod permits;
+mod pool;
+mod pooled;
 #[cfg(feature = "testing")]
 pub(crate) mod probe;
+mod schemas;
 mod session;
+mod settings;
+mod silence;
 mod spares;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, Statement};
-use tokio::sync::OnceCell;
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, QueryResult, Statement};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 
 pub(crate) use connect::connect;
 pub use connect::connect_options;
 pub(crate) use session::{Bell, Session, lost_race};
+pub(crate) use settings::Settings;
+pub use settings::with_setting;
 
 use super::clock::ClockOffset;
-use super::dialect::{self, Dialect, LockWait};
+use super::dialect::{self, Dialect, LockWait, Setup};
 use crate::{Error, Limits, Result};
-use driver::{Connection, Pooled};
+use driver::Connection;
 use permits::Connections;
+use pool::{MetricCallback, Pool};
+use pooled::{Brackets, Pooled};
 
 /// BEGIN waits for another process as long as the pool's busy timeout says, usually 5 seconds. A
 /// wait that is shorter than this has to time it separately.
@@ -42,6 +52,7 @@ pub(crate) struct Store {
     /// Which of the servers that speak MySQL this is, once a connection has shown it.
     server: OnceCell<&'static dyn Dialect>,
     connections: Arc<Connections>,
+    setup: Arc<Setup>,
     lock_wait: Duration,
     #[cfg(feature = "testing")]
     probe: std::sync::OnceLock<probe::Probe>,
@@ -50,17 +61,38 @@ pub(crate) struct Store {
 impl Store {
     pub fn new(db: DatabaseConnection, limits: &Limits) -> Result<Self> {
         let dialect = dialect::dialect(db.get_database_backend());
-        let connections = Arc::new(Connections::new(&db, dialect, limits.lock_wait)?);
-        Ok(Self {
-            dialect,
+        let silence = limits.bounded_silence();
+        let pool = Pool::of(&db, dialect, silence)?;
+        let setup = Setup {
+            idle_limit: silence,
+            schema: None,
+            default_schema: pool.default_schema(),
+        };
+        let connections = Arc::new(Connections::new(pool, limits.lock_wait));
+        Ok(Self::with(db, connections, setup, limits.lock_wait))
+    }
+
+    fn with(
+        db: DatabaseConnection,
+        connections: Arc<Connections>,
+        setup: Setup,
+        lock_wait: Duration,
+    ) -> Self {
+        Self {
+            dialect: connections.pool.dialect,
             clock_offset: ClockOffset::of(connections.pool.database()),
             server: OnceCell::new(),
             connections,
+            setup: Arc::new(setup),
             db,
-            lock_wait: limits.lock_wait,
+            lock_wait,
             #[cfg(feature = "testing")]
             probe: Default::default(),
-        })
+        }
+    }
+
+    pub fn set_metric_callback(&self, callback: MetricCallback) {
+        self.connections.pool.set_metric_callback(callback);
     }
 
     /// The most connections that one kind of work may take.
@@ -91,12 +123,22 @@ impl Store {
     }
 
     async fn outside_transaction(&self, needs_permit: bool) -> Result<Session> {
+        let settings = Settings::ambient().statement(self.dialect)?;
         let permit = self.connections.permit_if(needs_permit).await?;
-        let mut connection = Connection::Pooled(self.connections.take(permit, None).await?);
-        let dialect = self.identify(&mut connection).await?;
-        if let Some(catch_up) = dialect.traits().catch_up {
-            connection.script(catch_up).await?;
+        let (mut pooled, dialect) = self.take(permit, None).await?;
+        // A schema and settings last only for a transaction. So does a pooler's server connection,
+        // and the driver takes two round trips to prepare a statement and run it.
+        let is_behind_pooler = self.connections.pool.is_behind_pooler;
+        if self.setup.schema.is_some() || settings.is_some() || is_behind_pooler {
+            let begin = dialect.begin(LockWait::UpTo(self.lock_wait), &self.setup);
+            pooled.brackets = Some(Brackets {
+                begin: script([Some(begin), settings]),
+                commit: format!("{}COMMIT", dialect.prefix(None)),
+            });
+        } else if let Some(catch_up) = dialect.traits().catch_up {
+            pooled.script(catch_up).await?;
         }
+        let connection = Connection::Pooled(pooled);
         let mut session = Session::new(self, self.dialect, None, connection);
         session.spares = Some(self.connections.spares.clone());
         Ok(session)
@@ -105,25 +147,41 @@ impl Store {
     pub async fn begin(&self, wait: LockWait) -> Result<Session> {
         #[cfg(feature = "testing")]
         self.pass_probe().await?;
+        let settings = Settings::ambient().statement(self.dialect)?;
         let session = match self.has_one_writer() {
             true => self.begin_lazily(wait).await?,
-            false => self.begin_now(wait).await?,
+            false => self.begin_now(wait, settings).await?,
         };
         #[cfg(feature = "testing")]
         let session = session.probed_by(self);
         Ok(session)
     }
 
-    async fn begin_now(&self, wait: LockWait) -> Result<Session> {
+    async fn begin_now(&self, wait: LockWait, settings: Option<String>) -> Result<Session> {
         let permit = self.connections.permit_if(wait.is_long()).await?;
-        let mut pooled = self.connections.take(permit, Some(wait)).await?;
-        let has_begun = std::mem::replace(&mut pooled.in_transaction, true);
-        let mut connection = Connection::Pooled(pooled);
-        let dialect = self.identify(&mut connection).await?;
-        if !has_begun {
-            connection.script(&dialect.begin(wait)).await?;
+        let (mut pooled, dialect) = self.take(permit, Some(wait)).await?;
+        let begin = (!pooled.in_transaction).then(|| dialect.begin(wait, &self.setup));
+        if begin.is_some() || settings.is_some() {
+            pooled.begin(script([begin, settings])).await?;
         }
-        Ok(Session::new(self, dialect, Some(wait), connection))
+        Ok(Session::new(
+            self,
+            dialect,
+            Some(wait),
+            Connection::Pooled(pooled),
+        ))
+    }
+
+    /// A connection, and the dialect of the server that it leads to.
+    async fn take(
+        &self,
+        permit: Option<OwnedSemaphorePermit>,
+        wait: Option<LockWait>,
+    ) -> Result<(Pooled, &'static dyn Dialect)> {
+        let mut pooled = self.connections.take(permit, wait).await?;
+        let ask = async |question| Ok(pooled.prepared(question, true).await?.rows);
+        let dialect = self.identify(ask).await?;
+        Ok((pooled.restoring_with(dialect.restore(&self.setup)), dialect))
     }
 
     /// The first statement carries BEGIN, which saves a round trip. It also does any waiting for
@@ -135,7 +193,7 @@ impl Store {
         } else {
             self.lock_wait
         };
-        let (is_short, begin) = (most < SHORT_WAIT, self.dialect.begin(wait));
+        let (is_short, begin) = (most < SHORT_WAIT, self.dialect.begin(wait, &self.setup));
         let is_ready = permit.is_some() && !is_short;
         let open = async move {
             let started = Instant::now();
@@ -173,13 +231,16 @@ impl Store {
         )
     }
 
-    async fn identify(&self, connection: &mut Connection) -> Result<&'static dyn Dialect> {
+    async fn identify(
+        &self,
+        fetch: impl AsyncFnOnce(Statement) -> Result<Vec<QueryResult>>,
+    ) -> Result<&'static dyn Dialect> {
         let ask = async {
             let Some(question) = self.dialect.traits().which_server else {
                 return Ok(self.dialect);
             };
             let question = Statement::from_string(self.dialect.backend(), question);
-            dialect::identify(&connection.fetch(question).await?)
+            dialect::identify(&fetch(question).await?)
         };
         self.server.get_or_try_init(|| ask).await.copied()
     }
@@ -191,13 +252,13 @@ impl Store {
                 "the transaction is on another database than this flow".into(),
             ));
         }
-        let mut connection = Connection::Caller(txn);
-        let session = Session::new(
-            self,
-            self.identify(&mut connection).await?,
-            None,
-            connection,
-        );
+        let ask = async |question| Ok(txn.query_all_raw(question).await?);
+        let dialect = self.identify(ask).await?;
+        let session = Session::new(self, dialect, None, Connection::Caller(txn));
+        self.check_schema_of(&session).await?;
+        if let Some(settings) = session.settings.statement(dialect)? {
+            session.script(&settings).await?;
+        }
         if self.has_one_writer() {
             // Takes the write lock, or fails if the caller has read from a snapshot that is now old.
             session.script("DELETE FROM onceflow_due WHERE 0").await?;
@@ -209,7 +270,7 @@ impl Store {
         let (dialect, spares) = (session.dialect, &self.connections.spares);
         let keep = spares.wants(&pooled);
         let next = session.wait.filter(|_| keep);
-        let committed = match next.and_then(|wait| dialect.commit_and_begin(wait)) {
+        let committed = match next.and_then(|wait| dialect.commit_and_begin(wait, &self.setup)) {
             Some(script) => pooled.commit(script, true).await,
             None => {
                 let script = format!("{}COMMIT", dialect.prefix(None));
@@ -220,4 +281,10 @@ impl Store {
         spares.after_use(pooled, keep, next);
         Ok(())
     }
+}
+
+/// Joins the statements that there are, to be sent together.
+fn script(statements: [Option<String>; 2]) -> String {
+    let statements: Vec<_> = statements.into_iter().flatten().collect();
+    statements.join("; ")
 }

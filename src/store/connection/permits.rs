@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sea_orm::DatabaseConnection;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::driver::{Pool, Pooled};
+use super::pool::Pool;
+use super::pooled::Pooled;
 use super::spares::Spares;
-use crate::store::{Dialect, LockWait};
+use crate::store::LockWait;
 use crate::{Error, Result};
 
 pub(super) struct Connections {
-    pub pool: Pool,
+    pub pool: Arc<Pool>,
     pub spares: Arc<Spares>,
     /// One for each transaction that may wait for locks, so that such waits cannot fill the pool.
     /// SQLite has one in all, because its own busy handler polls, which is slow and unfair.
@@ -22,13 +22,9 @@ pub(super) struct Connections {
 }
 
 impl Connections {
-    pub fn new(
-        db: &DatabaseConnection,
-        dialect: &dyn Dialect,
-        lock_wait: Duration,
-    ) -> Result<Self> {
-        let pool = Pool::of(db)?;
-        let (permits, permit_wait, late) = match dialect.traits().has_one_writer {
+    pub fn new(pool: Pool, lock_wait: Duration) -> Self {
+        let pool = Arc::new(pool);
+        let (permits, permit_wait, late) = match pool.dialect.traits().has_one_writer {
             true => {
                 let late = "it has been writing for longer than `lock_wait`";
                 (1, lock_wait, Error::Conflict(late.into()))
@@ -42,13 +38,25 @@ impl Connections {
                 )
             }
         };
-        Ok(Self {
-            spares: Arc::new(Spares::new(pool.clone(), dialect.traits().spare_lifetime)),
+        Self {
+            spares: Arc::new(Spares::new(pool.clone())),
             pool,
             permits: Arc::new(Semaphore::new(permits)),
             permit_wait,
             late,
-        })
+        }
+    }
+
+    /// For another store on this pool. They share the permits. Each has its own spares, because a
+    /// spare may have begun a transaction in its store's schema.
+    pub fn sibling(&self) -> Self {
+        Self {
+            pool: self.pool.clone(),
+            spares: Arc::new(Spares::new(self.pool.clone())),
+            permits: self.permits.clone(),
+            permit_wait: self.permit_wait,
+            late: self.late.clone(),
+        }
     }
 
     #[cfg(feature = "http")]
@@ -92,9 +100,10 @@ impl Connections {
         let back_to_back = self.spares.is_busy();
         let mut connection = match self.spares.take(wait) {
             Some(spare) => spare,
-            None => self.pool.acquire().await?,
+            None => Pooled::acquire(&self.pool).await?,
         };
         (connection.permit, connection.back_to_back) = (permit, back_to_back);
+        connection.brackets = None;
         Ok(connection)
     }
 }

@@ -1,20 +1,25 @@
 //! A connection in use, which remembers whether its transaction can still be trusted.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use sea_orm::{DatabaseTransaction, DbBackend, DbErr, ExecResult, QueryResult, Statement, Value};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Store;
 use super::driver::Connection;
 use super::failure::Failure;
 use super::spares::Spares;
+use super::{Settings, Store};
+use crate::store::dialect::Setup;
 use crate::store::{Dialect, LockWait, Row, Sql, clock, sql};
 use crate::{Error, Result, locked};
 
 /// For this long after the store has told a session the time, the session counts on from there.
 const TIME_REMEMBERED: Duration = Duration::from_millis(50);
+
+/// The protocols count a statement's parameters in 16 bits.
+const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 /// Rung after COMMIT, so that a worker in this process need not wait for its next poll.
 pub(crate) type Bell = Arc<watch::Sender<()>>;
@@ -27,8 +32,14 @@ pub(crate) struct Session {
     pub is_callers: bool,
     /// Where the connection goes afterwards, if it is outside any transaction.
     pub(super) spares: Option<Arc<Spares>>,
-    connection: tokio::sync::Mutex<Option<Connection>>,
+    /// What `with_setting` gave it as it began.
+    pub settings: Settings,
+    setup: Arc<Setup>,
+    pub(super) connection: tokio::sync::Mutex<Option<Connection>>,
+    pub(super) heartbeat: OnceLock<AbortOnDropHandle<()>>,
     broken: Mutex<Option<Error>>,
+    /// Rollbacks to savepoints, which have to be sent before anything else.
+    unsent_rollbacks: Mutex<Vec<String>>,
     bells: Mutex<Vec<Bell>>,
     /// The store's time as a statement last gave it, and when that reply came.
     last_time: Mutex<Option<(i64, Instant)>>,
@@ -79,13 +90,22 @@ impl Session {
             is_callers: matches!(connection, Connection::Caller(_)),
             spares: None,
             connection: Some(connection).into(),
+            settings: Settings::ambient(),
+            setup: store.setup.clone(),
+            heartbeat: OnceLock::new(),
             broken: Mutex::default(),
+            unsent_rollbacks: Mutex::default(),
             bells: Mutex::default(),
             last_time: Mutex::default(),
             clock_offset_micros: store.clock_offset.micros(),
             #[cfg(feature = "testing")]
             probe: None,
         }
+    }
+
+    /// The schema of its store, unless that leaves the choice to the pool.
+    pub fn schema(&self) -> Option<&str> {
+        self.setup.schema.as_deref()
     }
 
     pub fn backend(&self) -> DbBackend {
@@ -157,12 +177,26 @@ impl Session {
         }
         let connection = connection.as_mut().ok_or_else(ended)?;
         let fuse = self.fuse();
-        let result = match connection.open().await {
+        let result = match self.catch_up(connection).await {
             Ok(()) => Ok(call(connection).await),
             Err(error) => Err(self.break_with(error)),
         };
         fuse.defuse();
         result
+    }
+
+    /// Does what has been put off until the next statement.
+    async fn catch_up(&self, connection: &mut Connection) -> Result<()> {
+        connection.open().await?;
+        self.send_rollbacks(connection).await
+    }
+
+    async fn send_rollbacks(&self, connection: &mut Connection) -> Result<()> {
+        let rollbacks = std::mem::take(&mut *locked(&self.unsent_rollbacks));
+        for rollback in rollbacks {
+            Box::pin(connection.script(&rollback)).await?;
+        }
+        Ok(())
     }
 
     /// Takes SQLite's write lock, which otherwise waits for the first statement.
@@ -177,17 +211,30 @@ impl Session {
             .await
     }
 
-    /// Gives a statement that sea-orm built its wait, and refuses a value that sea-query would panic on.
+    /// As `ready_to_send`, and gives the statement its lock timeout.
     fn checked(
         &self,
         mut statement: Statement,
         wait: Option<LockWait>,
     ) -> Result<Statement, DbErr> {
         statement.sql.insert_str(0, &self.dialect.prefix(wait));
-        self.within_range(statement)
+        self.ready_to_send(statement)
     }
 
-    pub(super) fn within_range(&self, statement: Statement) -> Result<Statement, DbErr> {
+    /// Refuses what the driver would panic on, or would report as a broken connection.
+    pub(super) fn ready_to_send(&self, mut statement: Statement) -> Result<Statement, DbErr> {
+        let count = statement.values.as_ref().map_or(0, |values| values.0.len());
+        if count > MAX_PARAMETERS {
+            return Err(DbErr::Custom(format!(
+                "a statement can bind at most {MAX_PARAMETERS} values, and this one has {count}"
+            )));
+        }
+        // The driver finds a prepared statement by its text, so each schema needs texts of its own.
+        if let Some(schema) = self.schema()
+            && self.dialect.traits().keeps_schema_on_connection
+        {
+            (statement.sql).insert_str(0, &format!("/* {} */ ", hex::encode(schema)));
+        }
         let too_large =
             |value: &Value| matches!(value, Value::BigUnsigned(Some(n)) if *n > i64::MAX as u64);
         let is_too_large = statement
@@ -345,6 +392,12 @@ impl Session {
         undone.map_err(|error| cause.map_or(error, |cause| self.break_with(cause)))
     }
 
+    /// As `undo`, for code that cannot wait. The script is sent before the next statement or COMMIT.
+    pub fn undo_later(&self, script: String) {
+        locked(&self.broken).take_if(|error| can_be_undone(error));
+        locked(&self.unsent_rollbacks).push(format!("{}{script}", self.dialect.prefix(None)));
+    }
+
     /// Runs something for the application, which expects sea-orm's own errors.
     async fn call_for_user<T>(
         &self,
@@ -390,8 +443,10 @@ impl Session {
 
     /// Takes the connection out of a sound session. A broken one is rolled back.
     async fn close(&self) -> Result<Connection> {
-        let connection = self.connection.lock().await.take().ok_or_else(ended)?;
-        self.broken().map_or(Ok(connection), Err)
+        let mut connection = self.connection.lock().await.take().ok_or_else(ended)?;
+        self.broken().map_or(Ok(()), Err)?;
+        self.send_rollbacks(&mut connection).await?;
+        Ok(connection)
     }
 
     fn ring(&self) {

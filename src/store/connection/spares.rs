@@ -6,7 +6,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::driver::{Pool, Pooled};
+use super::pool::Pool;
+use super::pooled::Pooled;
 use crate::locked;
 use crate::store::LockWait;
 
@@ -14,7 +15,7 @@ use crate::store::LockWait;
 const MAX_HELD: Duration = Duration::from_secs(5);
 
 pub(super) struct Spares {
-    pool: Pool,
+    pool: Arc<Pool>,
     keep: Duration,
     state: Mutex<State>,
 }
@@ -35,8 +36,8 @@ struct Spare {
 }
 
 impl Spares {
-    pub fn new(pool: Pool, keep: Duration) -> Self {
-        let state = Mutex::default();
+    pub fn new(pool: Arc<Pool>) -> Self {
+        let (keep, state) = (pool.dialect.traits().spare_lifetime, Mutex::default());
         Self { pool, keep, state }
     }
 
@@ -73,7 +74,7 @@ impl Spares {
 
     pub fn after_use(self: &Arc<Self>, mut connection: Pooled, keep: bool, wait: Option<LockWait>) {
         let since = Instant::now();
-        if !(keep && connection.is_sound()) {
+        if !(keep && connection.can_be_reused()) {
             locked(&self.state).last_use = Some(since);
             return;
         }

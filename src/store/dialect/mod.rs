@@ -9,6 +9,7 @@ pub(crate) mod scratch;
 mod sqlite;
 mod traits;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sea_orm::{ConnectOptions, DbBackend, Value};
@@ -41,6 +42,17 @@ impl LockWait {
 
 /// The length of [`LockWait::Briefly`].
 const BRIEF_WAIT: Duration = Duration::from_millis(50);
+
+/// What all of one store's transactions begin with.
+#[derive(Clone)]
+pub(crate) struct Setup {
+    /// The server ends a transaction whose client has sent nothing for this long.
+    pub idle_limit: Duration,
+    /// Where names are looked up, if that is not the pool's choice.
+    pub schema: Option<String>,
+    /// The pool's choice, where `Traits::keeps_schema_on_connection`.
+    pub default_schema: Option<String>,
+}
 
 /// A lock on the rows that a SELECT finds.
 #[derive(Clone, Copy, PartialEq)]
@@ -134,13 +146,27 @@ pub(super) fn refuses_commit(error: &dyn DatabaseError) -> bool {
     error.kind() != sqlx::error::ErrorKind::Other || postgres::refuses_commit(error)
 }
 
+/// Adds to a URL what should hold even if the application replaces the driver's other settings.
+pub(super) fn complete_url(url: &str) -> String {
+    let is_file = url.starts_with("sqlite:") && !url.contains(":memory:");
+    match (is_file && !url.contains("mode="), url.contains('?')) {
+        (true, true) => format!("{url}&mode=rwc"),
+        (true, false) => format!("{url}?mode=rwc"),
+        (false, _) => url.to_owned(),
+    }
+}
+
 /// Adds each driver's own settings to those of a pool that onceflow opens.
-pub(super) fn configure(url: &str, options: &mut ConnectOptions) {
+pub(super) fn configure(options: &mut ConnectOptions) {
     const STATEMENT_CACHE: usize = 256;
-    #[cfg(feature = "postgres")]
-    options.map_sqlx_postgres_opts(|options| options.statement_cache_capacity(STATEMENT_CACHE));
-    #[cfg(feature = "mysql")]
-    options.map_sqlx_mysql_opts(|options| options.statement_cache_capacity(STATEMENT_CACHE));
+    let url = &options.get_url().to_owned();
+    let query = url.split_once('?').unwrap_or_default().1;
+    if !query.contains("statement-cache-capacity=") {
+        #[cfg(feature = "postgres")]
+        options.map_sqlx_postgres_opts(|options| options.statement_cache_capacity(STATEMENT_CACHE));
+        #[cfg(feature = "mysql")]
+        options.map_sqlx_mysql_opts(|options| options.statement_cache_capacity(STATEMENT_CACHE));
+    }
     if url.starts_with("sqlite:") {
         #[cfg(feature = "sqlite")]
         sqlite::configure(url, options, STATEMENT_CACHE);
@@ -160,11 +186,31 @@ pub(crate) trait Dialect: Sync {
         self.now()
     }
 
-    /// Begins a READ COMMITTED write transaction.
-    fn begin(&self, wait: LockWait) -> String;
+    /// Begins a READ COMMITTED write transaction. If it returns a row, that is the connection's id
+    /// in `Traits::running_statements`.
+    fn begin(&self, wait: LockWait, setup: &Setup) -> String;
 
     /// Commits, and begins a new transaction in the same round trip, if that holds no lock.
-    fn commit_and_begin(&self, wait: LockWait) -> Option<String>;
+    fn commit_and_begin(&self, wait: LockWait, setup: &Setup) -> Option<String>;
+
+    /// Follows COMMIT or ROLLBACK, and undoes whatever `begin` has set on the connection itself.
+    fn restore(&self, _setup: &Setup) -> String {
+        String::new()
+    }
+
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    /// Makes an open transaction look for tables in this schema, and in no other.
+    fn enter_schema(&self, name: &str) -> String {
+        format!("SET LOCAL search_path = {}", self.quote(name))
+    }
+
+    /// Gives settings to the open transaction, if the database has any that end with it.
+    fn set_locally(&self, _settings: &BTreeMap<String, String>) -> Option<String> {
+        None
+    }
 
     /// Goes before every statement, where a wait cannot be set for the whole transaction. With
     /// `None` the wait is the server's.

@@ -7,7 +7,7 @@ use sqlx::error::DatabaseError;
 
 use super::portable::{self, MAX_STATEMENT_BYTES};
 use super::{BRIEF_WAIT, Bundle, Dialect, Failure, Keys, Lock, LockWait, Shape, TableName};
-use super::{Traits, WaitLimit, galera};
+use super::{Setup, Traits, WaitLimit, galera};
 use crate::store::{Row, Sql, sql, value_text};
 use crate::{Error, Result};
 
@@ -27,6 +27,12 @@ pub(super) const MYSQL: MySql = MySql {
             "SHOW VARIABLES WHERE (Variable_name = 'wsrep_on' AND Value = 'ON') \
              OR (Variable_name = 'version' AND Value LIKE '%MariaDB%')",
         ),
+        running_statements: Some(
+            "SELECT CAST(id AS SIGNED), CAST((time + 1) * 1000 AS SIGNED) \
+             FROM information_schema.processlist WHERE command <> 'Sleep' AND id <> CONNECTION_ID()",
+        ),
+        current_schema: Some("SELECT DATABASE()"),
+        keeps_schema_on_connection: true,
         reads_names_as_bytes: true,
         has_unsigned_integers: true,
         matches_text_loosely: true,
@@ -80,6 +86,9 @@ pub(super) fn classify(_error: &dyn DatabaseError) -> Option<Failure> {
             1205 | 1969 | 3024 | 3572 => Failure::LockWait,
             // 1317 is how Galera and `KILL QUERY` interrupt a statement.
             1020 | 1213 | 1317 => Failure::Conflict,
+            // A table's definition has changed under the statement.
+            1412 | 1615 => Failure::Conflict,
+            1290 | 1792 | 1836 => Failure::ReadOnly,
             _ if galera::was_aborted(error) => Failure::Conflict,
             1047 | 1053 | 1927 | 4031 => Failure::Disconnected,
             1146 => Failure::MissingTable,
@@ -108,17 +117,42 @@ impl Dialect for MySql {
          + MOD(TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) + 3600000000, 1800000000)"
     }
 
-    fn begin(&self, _: LockWait) -> String {
-        format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {}",
-            self.start
-        )
+    /// No limit on idleness ends with the transaction, so the connection's is changed and put back.
+    fn begin(&self, wait: LockWait, setup: &Setup) -> String {
+        let mut begin = format!(
+            "SET @onceflow_wait_timeout = @@SESSION.wait_timeout, SESSION wait_timeout = {}; ",
+            setup.idle_limit.as_secs_f64().ceil()
+        );
+        if let Some(schema) = &setup.schema {
+            begin.extend([&self.enter_schema(schema), "; "]);
+        }
+        // An application's statement may be a procedure, whose age starts again with each step.
+        if wait.is_long() {
+            begin.push_str("SELECT CAST(CONNECTION_ID() AS SIGNED); ");
+        }
+        begin + "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + self.start
     }
 
     /// The chain carries only the isolation level and access mode, which no statement inside a
     /// transaction can change.
-    fn commit_and_begin(&self, _: LockWait) -> Option<String> {
+    fn commit_and_begin(&self, _: LockWait, _: &Setup) -> Option<String> {
         self.can_begin_ahead.then(|| "COMMIT AND CHAIN".into())
+    }
+
+    fn restore(&self, setup: &Setup) -> String {
+        let mut restore = "; SET SESSION wait_timeout = @onceflow_wait_timeout".to_owned();
+        if let (Some(_), Some(default)) = (&setup.schema, &setup.default_schema) {
+            restore.extend(["; ", &self.enter_schema(default)]);
+        }
+        restore
+    }
+
+    fn quote(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn enter_schema(&self, name: &str) -> String {
+        format!("USE {}", self.quote(name))
     }
 
     /// A lock wait is counted in whole seconds. What is left of a longer one is spent in retries.

@@ -1,5 +1,6 @@
 //! PostgreSQL: sets travel as arrays, so one prepared statement serves every size.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use sea_orm::sea_query::ArrayType;
@@ -7,7 +8,7 @@ use sea_orm::{DbBackend, Value};
 use sqlx::error::DatabaseError;
 
 use super::{BRIEF_WAIT, Bundle, Counts, Dialect, Failure, Lock, LockWait, Shape, TableName};
-use super::{Traits, WaitLimit, portable};
+use super::{Setup, Traits, WaitLimit, portable};
 use crate::Result;
 use crate::store::sets::{Field, Insert, Keys, Update};
 use crate::store::{Row, Sql, sql};
@@ -16,6 +17,13 @@ pub(super) struct Postgres;
 
 const TRAITS: Traits = Traits {
     numbers_parameters: true,
+    // A process id would mean nothing behind a pooler, so statements go by their age alone.
+    running_statements: Some(
+        "SELECT CAST(0 AS BIGINT), CAST(date_part('epoch', clock_timestamp() - query_start) * 1000 AS BIGINT) \
+         FROM pg_stat_activity WHERE usename = session_user AND datname = current_database() \
+         AND COALESCE(state, '') NOT LIKE 'idle%'",
+    ),
+    current_schema: Some("SELECT CAST(current_schema() AS text)"),
     is_blind_to_new_rows: Some(
         "SELECT 1 WHERE current_setting('transaction_isolation') NOT LIKE 'read %'",
     ),
@@ -31,15 +39,26 @@ const IS_USERS: &str = "(NOT t.tgisinternal OR t.tgfoid = CAST('unique_key_reche
 
 pub(super) fn classify(error: &dyn DatabaseError) -> Failure {
     match &*error.code().unwrap_or_default() {
-        "55P03" => Failure::LockWait,
-        // A lock timeout that fires just as the lock is won is reported as a cancellation.
-        "57014" if error.message().contains("user request") => Failure::LockWait,
+        // The second is a cancellation. It comes from a role's `statement_timeout`, and from a lock
+        // timeout that fires just as the lock is won.
+        "55P03" | "57014" => Failure::LockWait,
         "40001" | "40P01" => Failure::Conflict,
-        "57P01" | "57P02" | "57P03" | "25P03" => Failure::Disconnected,
+        "0A000" if is_stale_statement(error) => Failure::Conflict,
+        "25006" => Failure::ReadOnly,
+        "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => Failure::Disconnected,
         "42P01" => Failure::MissingTable,
         code if code.starts_with("08") => Failure::Disconnected,
         _ => Failure::Refused,
     }
+}
+
+/// A column's type has changed since the statement was prepared. The driver will prepare it again.
+fn is_stale_statement(_error: &dyn DatabaseError) -> bool {
+    #[cfg(feature = "postgres")]
+    if let Some(error) = _error.try_downcast_ref::<sqlx::postgres::PgDatabaseError>() {
+        return error.routine() == Some("RevalidateCachedQuery");
+    }
+    false
 }
 
 /// A deferred trigger can raise any code, and the server then rolls back. Only a failure of the
@@ -71,18 +90,41 @@ impl Dialect for Postgres {
         "CAST(date_part('epoch', clock_timestamp()) * 1000000 AS BIGINT)"
     }
 
-    fn begin(&self, wait: LockWait) -> String {
+    fn begin(&self, wait: LockWait, setup: &Setup) -> String {
         let wait_ms = match wait {
             LockWait::Never => 8,
             LockWait::Briefly => BRIEF_WAIT.as_millis(),
             LockWait::UpTo(most) => most.as_millis().clamp(1, i32::MAX as u128),
         };
-        format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {wait_ms}")
+        let mut begin = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {wait_ms}; \
+             SET LOCAL idle_in_transaction_session_timeout = {}",
+            setup.idle_limit.as_millis()
+        );
+        if let Some(schema) = &setup.schema {
+            begin.extend(["; ", &self.enter_schema(schema)]);
+        }
+        begin
     }
 
     /// Not `AND CHAIN`, which would hand one caller's `SET TRANSACTION` to the next.
-    fn commit_and_begin(&self, wait: LockWait) -> Option<String> {
-        Some(format!("COMMIT; {}", self.begin(wait)))
+    fn commit_and_begin(&self, wait: LockWait, setup: &Setup) -> Option<String> {
+        Some(format!("COMMIT; {}", self.begin(wait, setup)))
+    }
+
+    /// This travels with BEGIN and so cannot have parameters. In hexadecimal nothing needs escaping.
+    fn set_locally(&self, settings: &BTreeMap<String, String>) -> Option<String> {
+        let text = |text: &str| {
+            format!(
+                "convert_from(decode('{}', 'hex'), 'UTF8')",
+                hex::encode(text)
+            )
+        };
+        let set = |(name, value): (&String, &String)| {
+            format!("set_config({}, {}, true)", text(name), text(value))
+        };
+        let calls: Vec<_> = settings.iter().map(set).collect();
+        Some(format!("SELECT {}", calls.join(", ")))
     }
 
     /// NO KEY, so that inserting a row that refers to a document does not wait for it.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use sea_orm::DbBackend;
 use sqlx::error::DatabaseError;
 
-use super::{Bundle, Dialect, Failure, Keys, Lock, LockWait, Shape, TableName, Traits, portable};
+use super::{Bundle, Dialect, Failure, Keys, Lock, LockWait, Shape, TableName};
+use super::{Setup, Traits, portable};
 use crate::Result;
 use crate::store::{Row, Sql, sql};
 
@@ -30,6 +31,7 @@ pub(super) fn classify(_error: &dyn DatabaseError) -> Option<Failure> {
         let code = error.code().and_then(|code| code.parse::<u32>().ok());
         return Some(match code.map(|code| code & 0xff) {
             Some(5 | 6) => Failure::LockWait,
+            // SQLite has no code for this.
             _ if error.message().starts_with("no such table") => Failure::MissingTable,
             _ => Failure::Refused,
         });
@@ -49,12 +51,19 @@ pub(super) fn configure(url: &str, options: &mut sea_orm::ConnectOptions, statem
             .max_lifetime(None);
         return;
     }
-    let create = !url.contains("mode=") || url.contains("mode=rwc");
+    // An application's own `map_sqlx_sqlite_opts` replaces the one below, and must not cost it WAL.
+    if url.contains("mode=rw") {
+        options.map_sqlx_sqlite_pool_opts(|pool| {
+            pool.after_connect(|connection, _| {
+                let switch = sqlx::Executor::execute(connection, "PRAGMA journal_mode = WAL");
+                Box::pin(async { switch.await.map(drop) })
+            })
+        });
+    }
     options
         .max_connections(8)
         .map_sqlx_sqlite_opts(move |options| {
             options
-                .create_if_missing(create)
                 .journal_mode(SqliteJournalMode::Wal)
                 .synchronous(SqliteSynchronous::Full)
                 .statement_cache_capacity(statement_cache)
@@ -78,11 +87,11 @@ impl Dialect for Sqlite {
         "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)"
     }
 
-    fn begin(&self, _: LockWait) -> String {
+    fn begin(&self, _: LockWait, _: &Setup) -> String {
         "BEGIN IMMEDIATE".into()
     }
 
-    fn commit_and_begin(&self, _: LockWait) -> Option<String> {
+    fn commit_and_begin(&self, _: LockWait, _: &Setup) -> Option<String> {
         None
     }
 

@@ -13,6 +13,14 @@ pub(crate) struct Traits {
     pub which_server: Option<&'static str>,
     /// Waits until this node has what the others have committed. `begin` does that by itself.
     pub catch_up: Option<&'static str>,
+    /// A query for the statements that the server is running, each with its connection's id and its
+    /// age in milliseconds. The age is NULL if it is hidden. Only a server has one.
+    pub running_statements: Option<&'static str>,
+    /// A query for the schema in which names are looked up, where there are schemas.
+    pub current_schema: Option<&'static str>,
+    /// The choice of a schema outlasts the transaction, and a prepared statement stays in the schema
+    /// in which it was prepared.
+    pub keeps_schema_on_connection: bool,
     /// How far the times of two statements may be out of order.
     pub clock_skew: Duration,
     /// The step in which its clock counts.
@@ -57,6 +65,9 @@ impl Traits {
         is_cluster: false,
         which_server: None,
         catch_up: None,
+        running_statements: None,
+        current_schema: None,
+        keeps_schema_on_connection: false,
         clock_skew: Duration::from_millis(2),
         clock_tick_micros: 1,
         spare_lifetime: Duration::from_millis(2),

@@ -181,7 +181,9 @@ pub(super) fn updates(changes: Vec<RowChange>) -> Vec<Guarded> {
 fn update(changes: &[RowChange]) -> Guarded {
     let table = &*changes[0].table;
     let column = |(index, (role, at, _)): (usize, &(Role, usize, Value))| {
-        let values = changes.iter().map(|change| change.cells[index].2.clone());
+        let values = changes
+            .iter()
+            .map(|change| (table.storable)(*at, change.cells[index].2.clone()));
         (*role, table.field(*at), values.collect())
     };
     let fields = table.key_fields();
@@ -196,7 +198,7 @@ fn update(changes: &[RowChange]) -> Guarded {
         },
         columns: changes[0].cells.iter().enumerate().map(column).collect(),
     });
-    sql.is_counted = true;
+    (sql.is_counted, sql.is_on_users_table) = (true, true);
     let counts_all = table.dialect.traits().counts_unchanged_rows;
     let certain = changes
         .iter()

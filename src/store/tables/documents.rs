@@ -37,6 +37,8 @@ pub(crate) struct Table {
     key_types: Vec<ArrayType>,
     decode: fn(&QueryResult) -> Result<Arc<dyn AnyRow>, sea_orm::DbErr>,
     read_id: fn(&QueryResult) -> Result<DocumentId>,
+    /// Turns a model's value for a column into the one to bind.
+    pub(super) storable: fn(usize, Value) -> Value,
     has_triggers: Mutex<Option<(bool, Instant)>>,
     /// The catalog has shown that the entity's key is the table's primary key.
     has_primary_index: AtomicBool,
@@ -103,6 +105,17 @@ pub(crate) fn integer<E: EntityTrait>(column: E::Column, number: i64) -> Option<
     document_id::parse(&number.to_string(), &ty).filter(|_| !is_text)
 }
 
+/// A model gives a list in a JSON column as an array of values, which sea-orm joins into one.
+fn storable<E: EntityTrait>(position: usize, value: Value) -> Value {
+    if value.array_type() != ArrayType::Json {
+        return value;
+    }
+    match column_at::<E>(position).save_enum_as(Expr::Value(value.clone())) {
+        Expr::Value(joined) => joined,
+        _ => value,
+    }
+}
+
 fn read_id<E: EntityTrait>(row: &QueryResult) -> Result<DocumentId> {
     let names: Vec<_> = primary_key::<E>()
         .map(|column| column.as_str().to_owned())
@@ -159,6 +172,7 @@ impl Table {
             key_types,
             decode: |row| Ok(Arc::new(E::Model::from_query_result(row, "")?)),
             read_id: read_id::<E>,
+            storable: storable::<E>,
             has_triggers: Mutex::default(),
             has_primary_index: AtomicBool::default(),
         })
@@ -317,11 +331,15 @@ impl Table {
         });
         for (shape, indexes) in runs {
             let cells = indexes.iter().flat_map(|&index| &rows[index]);
-            statements.extend(self.dialect.insert(Insert {
-                table: &self.quoted,
-                fields: shape.iter().map(|(at, _)| self.field(*at)).collect(),
-                values: cells.map(|(_, value)| value.clone()).collect(),
-            }));
+            statements.extend(
+                self.dialect.insert(Insert {
+                    table: &self.quoted,
+                    fields: shape.iter().map(|(at, _)| self.field(*at)).collect(),
+                    values: cells
+                        .map(|(at, value)| (self.storable)(*at, value.clone()))
+                        .collect(),
+                }),
+            );
         }
         for statement in &mut statements {
             // A foreign key waits for the row that it refers to.

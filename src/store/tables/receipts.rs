@@ -178,7 +178,7 @@ pub(crate) async fn claim(
     match (skips_duplicates, may_wait) {
         (true, true) => insert.push(" WHERE true ON CONFLICT DO NOTHING"),
         (true, false) => insert
-            .append(dialect.unless_held(lock_number(key)))
+            .append(dialect.unless_held(lock_number(session, key)))
             .push(" ON CONFLICT DO NOTHING"),
         (false, _) => &mut insert,
     };
@@ -216,8 +216,10 @@ pub(crate) async fn claim(
     Ok(found.remove(key).map_or(Claim::Held, Claim::Spent))
 }
 
-fn lock_number(key: &Key) -> i64 {
+/// All of a database's schemas share these numbers, and their keys must not hold each other up.
+fn lock_number(session: &Session, key: &Key) -> i64 {
     let hash = Sha256::new()
+        .chain_update(session.schema().unwrap_or_default())
         .chain_update([key.source.len() as u8])
         .chain_update(&key.source);
     let hash = hash.chain_update(&key.seq).finalize();
@@ -235,11 +237,17 @@ pub(crate) async fn complete(
         session.dialect.exact(&key.source),
         session.dialect.exact(&key.seq),
     );
-    let update = format!("UPDATE {TABLE} SET result = ?, body = ? WHERE source = ? AND seq = ?");
-    session
-        .execute(sql!(update, result, body, source, seq))
-        .await
-        .map(drop)
+    let update = format!(
+        "UPDATE {TABLE} SET result = ?, body = ? WHERE source = ? AND seq = ? AND result = ''"
+    );
+    match session.execute(sql!(update, result, body, source, seq)).await? {
+        1 => Ok(()),
+        _ => Err(session.break_with(Error::Misuse(
+            "the work has hidden its own receipt; if it changes `search_path`, it must change that \
+             back, or use `Flow::in_schema`"
+                .into(),
+        ))),
+    }
 }
 
 /// Spends a key whose work is already done. False if it was spent before.

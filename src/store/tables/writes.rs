@@ -205,10 +205,9 @@ impl Check {
             Self::NoTriggers(_) if count == 0 => None,
             Self::NoTriggers(table) => {
                 table.note_triggers(true);
-                Some(Error::Conflict(format!(
-                    "`{}` has a new trigger",
-                    table.name
-                )))
+                Some(Error::Conflict(
+                    format!("`{}` has a new trigger", table.name).into(),
+                ))
             }
             Self::NoPast(workflow) => (count > 0).then_some(Error::IdReused { workflow }),
         }

@@ -411,7 +411,9 @@ async fn deadlocks_are_retried(db: &Db) {
                 .applied()?;
             order_locked.notify_one();
             tokio::time::sleep(Duration::from_millis(50)).await;
-            tx.fire::<Payments>(id, PaymentEvent::Fail).await
+            tx.fire::<Payments>(id, PaymentEvent::Fail)
+                .accept_refusal()
+                .await
         });
         let capture = async {
             order_locked.notified().await;

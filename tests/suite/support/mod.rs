@@ -96,7 +96,10 @@ pub fn run(backend: DbBackend, test: impl FnOnce(&Db) -> LocalBoxFuture<'_, ()>)
         format!("test_{}", uuid::Uuid::new_v4().simple()),
     );
     let url = match &server {
-        Some(server) => format!("{}/{name}", server.rsplit_once('/').unwrap().0),
+        Some(server) => {
+            let (path, query) = server.split_at(server.find('?').unwrap_or(server.len()));
+            format!("{}/{name}{query}", path.rsplit_once('/').unwrap().0)
+        }
         None => format!("sqlite://{}/test.db?mode=rwc", folder.path().display()),
     };
     let administer = |sql: String| {

@@ -142,7 +142,7 @@ async fn open(options: ConnectOptions) -> Result<DatabaseConnection> {
     let url = options.get_url().to_owned();
     // sea-orm quotes a URL that it cannot use, password and all.
     let unavailable =
-        |error: sea_orm::DbErr| Error::Unavailable(error.to_string().replace(&url, "…"));
+        |error: sea_orm::DbErr| Error::Unavailable(error.to_string().replace(&url, "…").into());
     Database::connect(options).await.map_err(unavailable)
 }
 

@@ -2,18 +2,18 @@
 //!
 //! A lease is a string that holds its owner. A scope's tokens are a sorted set, scored by expiry.
 
+mod connection;
+
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig};
 use redis::cluster::ClusterClient;
-use redis::{Cmd, FromRedisValue, RedisError, Script, ToRedisArgs};
+use redis::{Cmd, FromRedisValue, Script, ToRedisArgs};
 
 use super::{LeaseStore, Leases};
+use crate::Result;
 use crate::store::leases::{Grant, Kind, LeaseId, NOBODY};
-use crate::{Error, Result};
-
-const TIMEOUT: Duration = Duration::from_secs(2);
+use connection::{Client, Connection, TIMEOUT, parse, unavailable};
 
 static RENEW: LazyLock<Script> = LazyLock::new(|| if_owner("'PEXPIRE', KEYS[1], ARGV[2]"));
 static RELEASE: LazyLock<Script> = LazyLock::new(|| if_owner("'DEL', KEYS[1]"));
@@ -63,16 +63,12 @@ fn on_tokens(steps: &[&str]) -> Script {
 impl Leases {
     /// A store on a server that runs Redis 7 or later. Its keys begin with `prefix`.
     ///
-    /// It reconnects by itself. A call that gets no answer in two seconds fails with
-    /// [`Error::Unavailable`].
+    /// A `rediss://` URL uses TLS, and trusts the system's root certificates. A call that gets no
+    /// answer in two seconds fails with [`Error::Unavailable`](crate::Error::Unavailable). After
+    /// any failure the store connects again, so it follows its address to a new primary.
     pub async fn redis(url: &str, prefix: &str) -> Result<Self> {
-        let client = redis::Client::open(url.trim()).map_err(unavailable)?;
-        let config = ConnectionManagerConfig::new()
-            .set_number_of_retries(0)
-            .set_connection_timeout(Some(TIMEOUT))
-            .set_response_timeout(Some(TIMEOUT));
-        let connection = ConnectionManager::new_with_config(client, config).await;
-        Ok(Redis::leases(connection.map_err(unavailable)?, prefix))
+        let client = redis::Client::open(parse(url)?).map_err(unavailable)?;
+        Redis::leases(client, prefix).await
     }
 
     /// As [`redis`](Self::redis), on the Redis Cluster that has these nodes among others.
@@ -80,35 +76,30 @@ impl Leases {
         urls: impl IntoIterator<Item = impl AsRef<str>>,
         prefix: &str,
     ) -> Result<Self> {
-        let urls = urls.into_iter().map(|url| url.as_ref().trim().to_owned());
-        let client = ClusterClient::builder(urls)
+        let nodes = urls.into_iter().map(|url| parse(url.as_ref()));
+        let client = ClusterClient::builder(nodes.collect::<Result<Vec<_>>>()?)
             .connection_timeout(TIMEOUT)
             .response_timeout(TIMEOUT)
             .overall_response_timeout(Some(TIMEOUT))
             .build()
             .map_err(unavailable)?;
-        let connection = client.get_async_connection().await;
-        Ok(Redis::leases(connection.map_err(unavailable)?, prefix))
+        Redis::leases(client, prefix).await
     }
-}
-
-fn unavailable(error: RedisError) -> Error {
-    Error::Unavailable(format!("Redis: {error}"))
 }
 
 fn millis(term: Duration) -> u64 {
     term.as_millis() as u64
 }
 
-struct Redis<C> {
-    connection: C,
+struct Redis<C: Client> {
+    connection: Arc<Connection<C>>,
     prefix: String,
 }
 
-impl<C: ConnectionLike + Clone + Send + Sync + 'static> Redis<C> {
-    fn leases(connection: C, prefix: &str) -> Leases {
-        let prefix = prefix.to_owned();
-        Leases(Arc::new(Self { connection, prefix }))
+impl<C: Client> Redis<C> {
+    async fn leases(client: C, prefix: &str) -> Result<Leases> {
+        let (connection, prefix) = (Connection::open(client).await?, prefix.to_owned());
+        Ok(Leases(Arc::new(Self { connection, prefix })))
     }
 
     /// In hexadecimal, a colon cannot join two names, nor a brace choose a cluster's slot.
@@ -134,20 +125,19 @@ impl<C: ConnectionLike + Clone + Send + Sync + 'static> Redis<C> {
     }
 
     async fn send<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        let mut connection = self.connection.clone();
-        let reply = command.query_async(&mut connection).await;
-        reply.map_err(unavailable)
+        let reply = command.query_async(&mut self.connection.current()).await;
+        reply.map_err(|error| self.connection.failed(error))
     }
 
     async fn run(&self, script: &Script, id: &LeaseId, args: impl ToRedisArgs) -> Result<bool> {
-        let (mut call, mut connection) = (script.key(self.key(id)), self.connection.clone());
+        let (mut call, mut connection) = (script.key(self.key(id)), self.connection.current());
         let reply = call.arg(args).invoke_async(&mut connection).await;
-        reply.map_err(unavailable)
+        reply.map_err(|error| self.connection.failed(error))
     }
 }
 
 #[async_trait::async_trait]
-impl<C: ConnectionLike + Clone + Send + Sync + 'static> LeaseStore for Redis<C> {
+impl<C: Client> LeaseStore for Redis<C> {
     async fn take(&self, id: &LeaseId, owner: &str, term: Duration) -> Result<Grant> {
         let mut set = self.set(id, owner, term);
         let holder: Option<String> = self.send(set.arg(("NX", "GET"))).await?;
