@@ -22,6 +22,6 @@ pub(crate) use document_id::{DocumentId, value_text, whole_number};
 pub(crate) use sql::{Row, Sql, sql};
 pub(crate) use tables::writes::{Assumptions, Mark, Writes};
 pub(crate) use tables::{
-    backlog, changes, delete_records, documents, due, history, leases, occurrences,
+    backlog, changes, checkpoints, delete_records, documents, due, history, leases, occurrences,
     outbox, parked, receipts, rows, summaries, timers, unsettled, untimely,
 };

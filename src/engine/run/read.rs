@@ -9,7 +9,7 @@ use crate::engine::plan::{Plan, Stop};
 use crate::engine::request::{Answer, Request};
 use crate::store::documents::Table;
 use crate::store::{DocumentId, Lock, LockWait, Session, Sql, lost_race};
-use crate::store::{history, occurrences, parked, receipts, summaries, timers, untimely};
+use crate::store::{checkpoints, occurrences, parked, receipts, summaries, timers, untimely};
 use crate::{Error, Key, Result, Tx};
 
 /// Each level of links may need its row, its past and its parked commands, one after another.
@@ -414,7 +414,7 @@ async fn read_memories(
     for (id, summary) in summaries::find(session, name, &texts(&summarised)).await? {
         memory(documents, &id).summary = Some(summary);
     }
-    for (id, edge) in history::tallies(session, name, &texts(&traced)).await? {
+    for (id, edge) in checkpoints::tallies(session, name, &texts(&traced)).await? {
         memory(documents, &id)
             .stored_edges
             .get_or_insert_default()

@@ -152,6 +152,16 @@ pub(crate) async fn tallies(
     workflow: &str,
     documents: &[&str],
 ) -> Result<Vec<(String, Tally)>> {
+    tallies_after(session, workflow, documents, 0).await
+}
+
+/// As `tallies`, of the rows whose id is above `id`.
+pub(super) async fn tallies_after(
+    session: &Session,
+    workflow: &str,
+    documents: &[&str],
+    id: i64,
+) -> Result<Vec<(String, Tally)>> {
     if documents.is_empty() {
         return Ok(Vec::new());
     }
@@ -159,8 +169,12 @@ pub(crate) async fn tallies(
     let edge = "document, cause, event, from_state, to_state";
     let without = dialect.as_int("MAX(CASE WHEN occurrence = '' THEN 1 ELSE 0 END)");
     let rest = sql!(
-        format!(" AND workflow = ? GROUP BY {edge}{}", session.latest()),
-        workflow
+        format!(
+            " AND workflow = ? AND id > ? GROUP BY {edge}{}",
+            session.latest()
+        ),
+        workflow,
+        id
     );
     let (table, keys) = (
         dialect.through(TABLE, "PRIMARY"),
@@ -199,6 +213,18 @@ pub(super) fn last_move() -> String {
         "(SELECT h.at_micros FROM {TABLE} h WHERE h.workflow = ? AND h.document = onceflow_due.document \
          AND h.from_state <> h.to_state ORDER BY h.id DESC LIMIT 1)"
     )
+}
+
+/// The id of a document's last row, or 0.
+pub(super) async fn last_id(session: &Session, workflow: &str, document: &str) -> Result<i64> {
+    let table = session.dialect.through(TABLE, "PRIMARY");
+    let select = format!(
+        "SELECT id FROM {table} WHERE workflow = ? AND document = ? ORDER BY id DESC LIMIT 1"
+    );
+    let ids: Vec<_> = session
+        .read(sql!(select, workflow, document), Row::get)
+        .await?;
+    Ok(ids.first().copied().unwrap_or_default())
 }
 
 /// The next documents that have history, each with the time of its last row and its number of rows.
@@ -242,6 +268,7 @@ pub(crate) async fn delete_unforced(
     workflow: &str,
     documents: &[&str],
 ) -> Result<u64> {
+    super::checkpoints::delete(session, workflow, documents).await?;
     let keys = Keys::documents(documents.iter().copied());
     let rest = sql!(" AND workflow = ? AND cause <> 'force'", workflow);
     session

@@ -2,6 +2,7 @@
 
 pub(crate) mod backlog;
 pub(crate) mod changes;
+pub(crate) mod checkpoints;
 pub(crate) mod documents;
 pub(crate) mod due;
 pub(crate) mod history;
@@ -33,6 +34,7 @@ pub(crate) async fn delete_records(
     workflow: &str,
     document: &str,
 ) -> Result<u64> {
+    checkpoints::delete(session, workflow, &[document]).await?;
     let mut deleted = 0;
     for table in [
         "history",

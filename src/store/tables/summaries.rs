@@ -81,10 +81,21 @@ pub(super) fn any(dialect: &dyn Dialect, workflow: &str, documents: &[&str]) -> 
 pub(crate) fn save(dialect: &dyn Dialect, changes: Vec<Change>) -> Vec<Sql> {
     let by_document = |change: Change| ((change.workflow, change.document), change.summary);
     let latest: BTreeMap<_, _> = changes.into_iter().map(by_document).collect();
-    let rows = latest.into_iter().map(|((workflow, document), summary)| {
+    let rows = latest
+        .iter()
+        .map(|((workflow, document), summary)| (*workflow, &**document, summary));
+    write(dialect, rows)
+}
+
+/// Inserts or replaces rows of (workflow, document, summary).
+pub(super) fn write<'a>(
+    dialect: &dyn Dialect,
+    rows: impl IntoIterator<Item = (&'a str, &'a str, &'a Summary)>,
+) -> Vec<Sql> {
+    let rows = rows.into_iter().map(|(workflow, document, summary)| {
         [
             workflow.into(),
-            (&*document).into(),
+            document.into(),
             summary.highest_sequence.into(),
             serde_json::json!(summary.edges).to_string().into(),
             summary.forgotten_micros.into(),
@@ -96,4 +107,9 @@ pub(crate) fn save(dialect: &dyn Dialect, changes: Vec<Change>) -> Vec<Sql> {
             .push(&dialect.on_conflict("workflow, document", &super::replacing(&COLUMNS[2..])));
     }
     statements
+}
+
+pub(super) fn delete(dialect: &dyn Dialect, workflow: &str, documents: &[&str]) -> Sql {
+    let keys = Keys::documents(documents.iter().copied());
+    dialect.delete(TABLE, keys, sql!(" AND workflow = ?", workflow))
 }

@@ -23,6 +23,7 @@ macro_rules! on_postgres {
 mod column_types;
 mod errors;
 mod failover;
+mod long_histories;
 mod network;
 mod orm;
 mod redis_failover;
