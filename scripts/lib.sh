@@ -42,22 +42,83 @@ launch() {
     disown
 }
 
-# start_postgres DIR PORT [OPTION...]. POSTGRES_BIN picks another build.
+# POSTGRES_BIN picks another build.
+postgres_bin=${POSTGRES_BIN:-$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)}
+
+# PostgreSQL and PgBouncer refuse to run as root.
+as_postgres=()
+[ "$(id -u)" != 0 ] || as_postgres=(setpriv --reuid postgres --regid postgres --clear-groups env -C /)
+
+# postgres_dir DIR: makes a folder that they can write to.
+postgres_dir() {
+    mkdir -p "$1"
+    [ "$(id -u)" != 0 ] || chown postgres "$1"
+}
+
+# start_postgres DIR PORT [OPTION...]
 start_postgres() {
-    local dir=$1 port=$2 as=()
+    local dir=$1 port=$2
     shift 2
-    local bin=${POSTGRES_BIN:-$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)}
-    mkdir -p "$dir"
-    # PostgreSQL refuses to run as root.
-    if [ "$(id -u)" = 0 ]; then
-        chown postgres "$dir"
-        as=(setpriv --reuid postgres --regid postgres --clear-groups env -C /)
-    fi
+    postgres_dir "$dir"
     [ -d "$dir/data" ] ||
-        "${as[@]}" "$bin/initdb" -D "$dir/data" -U postgres -A trust -E UTF8 --locale C.UTF-8 --no-sync >"$dir/log"
-    launch "$dir" "${as[@]}" "$bin/postgres" -D "$dir/data" -p "$port" -h 127.0.0.1 -k "$dir" \
+        "${as_postgres[@]}" "$postgres_bin/initdb" -D "$dir/data" -U postgres -A trust -E UTF8 --locale C.UTF-8 --no-sync >"$dir/log"
+    launch "$dir" "${as_postgres[@]}" "$postgres_bin/postgres" -D "$dir/data" -p "$port" -h 127.0.0.1 -k "$dir" \
         -c max_connections=300 -c shared_buffers=1GB -c max_wal_size=4GB "$@"
-    wait_for "$dir/log" "$bin/pg_isready" -h 127.0.0.1 -p "$port"
+    wait_for "$dir/log" "$postgres_bin/pg_isready" -h 127.0.0.1 -p "$port"
+}
+
+# A primary acknowledges a commit only once its standby has it.
+synchronous=(-c 'synchronous_standby_names=*' -c wal_keep_size=1GB)
+
+# start_standby DIR PORT PRIMARY_PORT: a fresh copy of the primary, which follows it.
+start_standby() {
+    rm -rf "$1/data"
+    postgres_dir "$1"
+    "${as_postgres[@]}" "$postgres_bin/pg_basebackup" -D "$1/data" -h 127.0.0.1 -p "$3" -U postgres \
+        --write-recovery-conf --checkpoint=fast --no-sync
+    start_postgres "$1" "$2" "${synchronous[@]}"
+}
+
+# start_replicated_postgres DIR: a primary and its synchronous standby, each in DIR/PORT. Prints
+# their ports, which DIR/roles also holds.
+start_replicated_postgres() {
+    local primary standby
+    primary=$(free_port) && start_postgres "$1/$primary" "$primary" "${synchronous[@]}"
+    standby=$(free_port) && start_standby "$1/$standby" "$standby" "$primary"
+    echo "$primary $standby" | tee "$1/roles"
+}
+
+# fail_over DIR: kills the primary, promotes the standby, and gives that a standby of its own.
+fail_over() {
+    local old new
+    read -r old new <"$1/roles"
+    halt "$1/$old" QUIT
+    "${as_postgres[@]}" "$postgres_bin/pg_ctl" promote --silent -D "$1/$new/data"
+    start_standby "$1/$old" "$old" "$new"
+    echo "$new $old" >"$1/roles"
+}
+
+# start_pgbouncer DIR PORT POSTGRES_PORT: in transaction mode, with the settings in docs/clusters.md.
+start_pgbouncer() {
+    postgres_dir "$1"
+    printf '"%s" ""\n' postgres onceflow_test_tenant >"$1/users"
+    cat >"$1/pgbouncer.ini" <<END
+[databases]
+* = host=127.0.0.1 port=$3
+[pgbouncer]
+pool_mode = transaction
+ignore_startup_parameters = extra_float_digits
+listen_addr = 127.0.0.1
+listen_port = $2
+unix_socket_dir =
+auth_type = trust
+auth_file = $1/users
+max_client_conn = 1000
+; Hands each transaction another server connection, which shows any reliance on session state.
+server_round_robin = 1
+END
+    launch "$1" "${as_postgres[@]}" pgbouncer "$1/pgbouncer.ini"
+    wait_for "$1/log" "$postgres_bin/pg_isready" -h 127.0.0.1 -p "$2"
 }
 
 # start_mariadb DIR PORT [OPTION...]

@@ -7,6 +7,7 @@ use tokio::task::JoinHandle;
 
 use crate::faults::{self, Fault};
 use crate::fleet::Fleet;
+use crate::outage::Outage;
 use crate::script::Script;
 use crate::wire::{Report, Request};
 use crate::{Args, Result, checker};
@@ -40,6 +41,9 @@ pub struct Client<'a> {
     unanswered: HashMap<u64, (usize, Instant)>,
     /// Retries go to the same worker, which shows that it has recovered.
     is_sticky: bool,
+    outage: Option<Outage>,
+    /// How long each outage lasted.
+    pub outages: Vec<(Fault, Duration)>,
     pub told: Told,
 }
 
@@ -52,8 +56,15 @@ impl<'a> Client<'a> {
             random: fastrand::Rng::with_seed(!args.seed),
             unanswered: HashMap::new(),
             is_sticky: false,
+            outage: None,
+            outages: Vec::new(),
             told: Told::default(),
         }
+    }
+
+    /// The databases' URLs, with the primary first.
+    pub fn databases(&self) -> impl Iterator<Item = &String> {
+        self.fleet.knife.in_order(&self.args.database)
     }
 
     fn any_worker(&mut self) -> usize {
@@ -78,7 +89,10 @@ impl<'a> Client<'a> {
     /// Takes in reports for a moment, and then sends again what is overdue.
     async fn listen(&mut self) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(5)).await;
-        while let Ok((_, report)) = self.fleet.reports.try_recv() {
+        while let Ok((slot, report)) = self.fleet.reports.try_recv() {
+            if let Some(outage) = &mut self.outage {
+                outage.note(slot, &report);
+            }
             match report {
                 Report::Answer {
                     n,
@@ -116,6 +130,9 @@ impl<'a> Client<'a> {
                 }
             }
         }
+        if let Some(over) = self.outage.take_if(|outage| outage.is_over()) {
+            self.outages.push((over.fault, over.started.elapsed()));
+        }
         let now = Instant::now();
         let overdue: Vec<_> = self
             .unanswered
@@ -151,6 +168,9 @@ impl<'a> Client<'a> {
                     over.await??;
                 }
             }
+            while self.outage.is_some() {
+                self.listen().await?;
+            }
             if let Some(last) = striking.take() {
                 last.await??;
             }
@@ -159,6 +179,12 @@ impl<'a> Client<'a> {
             };
             striking = Some(fault.strike(self.args, &mut self.fleet, slot).await?);
             *dealt.entry(fault).or_default() += 1;
+            if matches!(fault, Fault::Silence | Fault::Failover) {
+                let first_new = self.told.requests.len() as u64;
+                let (unanswered, workers) =
+                    (self.unanswered.keys().copied(), self.fleet.workers.len());
+                self.outage = Some(Outage::begin(fault, first_new, unanswered, workers));
+            }
             if fault == Fault::Kill {
                 self.unanswered
                     .values_mut()

@@ -15,6 +15,8 @@ pub enum Fault {
     CutAfterCommit,
     WipeRedis,
     CrashDatabase,
+    Silence,
+    Failover,
 }
 
 /// Every kind that applies comes up in each round, in an order that the seed picks.
@@ -25,6 +27,8 @@ pub fn schedule(args: &Args, random: &mut fastrand::Rng) -> Vec<Fault> {
         round.extend([Cut, Cut, CutAfterCommit, CutAfterCommit]);
     }
     round.extend(args.crash.iter().map(|_| CrashDatabase));
+    round.extend(args.silence.then_some(Silence));
+    round.extend(args.promote.iter().map(|_| Failover));
     let rounds = std::iter::repeat_with(|| {
         random.shuffle(&mut round);
         round.clone()
@@ -53,6 +57,13 @@ impl Fault {
             Self::Kill => fleet.replace(slot).await?,
             Self::Cut => fleet.knife.cut_everything(),
             Self::CutAfterCommit => fleet.knife.cut_after_commits(5),
+            Self::Silence => fleet.knife.silence_everything(),
+            Self::Failover => {
+                // The workers reach the standby at once, while it is still read-only.
+                fleet.knife.fail_over();
+                let promote = args.promote.clone().unwrap_or_default();
+                return Ok(tokio::spawn(async move { run(&promote, &[]).await }));
+            }
             Self::WipeRedis => {
                 let mut redis =
                     tokio::net::TcpStream::connect(proxy::address(&args.redis)?).await?;

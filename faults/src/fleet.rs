@@ -86,7 +86,7 @@ impl Fleet {
                 urls.push(proxy::start(nodes, knife.clone()).await?);
             }
             // Each worker writes to another node of a cluster.
-            nodes.rotate_left(usize::from(!args.sharded));
+            nodes.rotate_left(usize::from(!args.sharded && args.promote.is_none()));
             let arguments = [
                 "--worker",
                 "--redis",

@@ -11,6 +11,7 @@ mod client;
 mod faults;
 mod fleet;
 mod market;
+mod outage;
 mod proxy;
 mod script;
 mod wire;
@@ -36,6 +37,13 @@ pub struct Args {
     /// A program that crashes the database, and returns when it takes connections again.
     #[arg(long)]
     crash: Option<String>,
+    /// A program that kills the primary of the two databases, promotes the other, and returns when
+    /// that has a standby again.
+    #[arg(long)]
+    promote: Option<String>,
+    /// Also makes the open connections go silent.
+    #[arg(long)]
+    silence: bool,
     /// A file of SQL to run after the migrations.
     #[arg(long)]
     setup: Option<String>,
@@ -65,8 +73,14 @@ async fn run(args: &Args) -> Result<bool> {
 
     let mut client = client::Client::new(args, fleet::Fleet::start(args).await?);
     let dealt = client.send_everything().await?;
-    client.settle(shards).await?;
-    let (problems, orders) = checker::check(shards, &client.told).await?;
+    let shards: Vec<_> = client.databases().take(shards.len()).cloned().collect();
+    client.settle(&shards).await?;
+    let (mut problems, orders) = checker::check(&shards, &client.told).await?;
+    let too_long = client
+        .outages
+        .iter()
+        .filter(|(_, lasted)| *lasted > outage::LONGEST);
+    problems.extend(too_long.map(|(fault, lasted)| format!("{fault:?} lasted {lasted:.1?}")));
 
     let (told, seconds) = (&client.told, started.elapsed().as_secs());
     println!(
@@ -81,6 +95,9 @@ async fn run(args: &Args) -> Result<bool> {
         told.effects.len() + told.refunds.len(),
         told.deliveries
     );
+    if !client.outages.is_empty() {
+        println!("service was back after: {:.1?}", client.outages);
+    }
     println!("orders and facts: {orders:?}");
     for problem in problems.iter().take(10) {
         println!("VIOLATION: {problem}");

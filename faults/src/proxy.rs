@@ -1,7 +1,8 @@
-//! Stands between the workers and a database, and cuts their connections on request.
+//! Stands between the workers and a database, and cuts or silences their connections on request.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -9,15 +10,37 @@ use tokio::sync::Notify;
 
 use crate::Result;
 
+/// How long a silent connection stays open at both ends, which is far longer than anyone may wait.
+const SILENCE: Duration = Duration::from_secs(120);
+
 #[derive(Default)]
 pub struct Knife {
     everything: Notify,
+    silence: Notify,
+    failovers: AtomicUsize,
     commits: AtomicU32,
 }
 
 impl Knife {
     pub fn cut_everything(&self) {
         self.everything.notify_waiters();
+    }
+
+    /// The open connections carry nothing more, not even the news that one end has closed them.
+    pub fn silence_everything(&self) {
+        self.silence.notify_waiters();
+    }
+
+    /// The first node goes silent, and new connections reach the next one.
+    pub fn fail_over(&self) {
+        self.failovers.fetch_add(1, SeqCst);
+        self.silence_everything();
+    }
+
+    /// The nodes that new connections try first come first.
+    pub fn in_order<'a>(&self, nodes: &'a [String]) -> impl Iterator<Item = &'a String> + use<'a> {
+        let from_first = nodes.iter().cycle().skip(self.failovers.load(SeqCst));
+        from_first.take(nodes.len())
     }
 
     /// The next COMMITs reach the database, and their replies are lost.
@@ -53,7 +76,7 @@ pub async fn start(nodes: &[String], knife: Arc<Knife>) -> Result<String> {
         while let Ok((client, _)) = listener.accept().await {
             let (addresses, knife) = (addresses.clone(), knife.clone());
             tokio::spawn(async move {
-                for address in addresses.iter() {
+                for address in knife.in_order(&addresses) {
                     if let Ok(server) = TcpStream::connect(address).await {
                         return drop(relay(client, server, &knife).await);
                     }
@@ -69,13 +92,19 @@ async fn relay(mut client: TcpStream, mut server: TcpStream, knife: &Knife) -> s
     server.set_nodelay(true)?;
     let (mut request, mut reply, mut loses_reply) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
     let mut cut = std::pin::pin!(knife.everything.notified());
+    let mut silenced = std::pin::pin!(knife.silence.notified());
     loop {
         tokio::select! {
             () = &mut cut => return Ok(()),
+            () = &mut silenced => {
+                tokio::time::sleep(SILENCE).await;
+                return Ok(());
+            }
             read = client.read(&mut request) => {
                 let request = &request[..read?];
                 // In both protocols a query's text follows five bytes of header.
-                if request.get(5..11) == Some(b"COMMIT") || request.ends_with(b" FOR COMMIT") {
+                let first = request.get(5..).and_then(|text| text.split(|byte| b";\0".contains(byte)).next());
+                if first.is_some_and(|first| first.starts_with(b"COMMIT") || first.ends_with(b" FOR COMMIT")) {
                     loses_reply = knife.commits.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
                 }
                 if request.is_empty() {
