@@ -33,9 +33,9 @@ pub use engine::{
 };
 pub use error::{Error, ErrorSource, Refusal, Result};
 pub use flow::{
-    Adoption, Backlog, Channel, DeadLetter, Delivery, Documents, Emitted, Failing, Flow,
-    NextCommand, Notification, Outcomes, Parked, Progress, Pruned, Retention, StateCount, Sweep,
-    Timer, Transition, Unsettled, Untimely, Workers,
+    Adoption, Backlog, Channel, Checkup, DeadLetter, Delivery, Documents, Emitted, Failing, Flow,
+    NextCommand, Notification, Outcomes, Parked, Problem, ProblemKind, Progress, Pruned, Retention,
+    StateCount, Sweep, Timer, Transition, Unsettled, Untimely, Workers,
 };
 pub use limits::Limits;
 pub use machine::{OutcomeKind, StateMachine};
@@ -78,6 +78,8 @@ mod manual {
     mod sagas {}
     #[doc = include_str!("../docs/production.md")]
     mod production {}
+    #[doc = include_str!("../docs/installing.md")]
+    mod installing {}
     #[doc = include_str!("../docs/tenants.md")]
     mod tenants {}
     #[doc = include_str!("../docs/techniques.md")]

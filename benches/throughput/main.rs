@@ -112,6 +112,8 @@ pub enum Scenario {
     Idle,
     /// Resident memory while 32 documents each have 128 effects of 128 KiB delivered.
     LargeEffects,
+    /// `flow.check()` on a table of `--documents` rows, of which one has an unknown state.
+    Check,
 }
 
 impl Scenario {
@@ -255,6 +257,7 @@ async fn run_on_documents(database: &Database, args: &Args, scenarios: &[Scenari
                 Relay | Timers => args.print(&queues::compare(bench, args, scenario).await?),
                 Idle => args.print(&workers::idle(database).await?),
                 LargeEffects => args.print(&workers::large_effects(database).await?),
+                Check => args.print(&probes::check(bench).await?),
                 Bulk => args.print(&probes::bulk(bench).await?),
                 Wake => args.print(&probes::wake(bench).await?),
                 Held => args.print(&probes::held(bench, callers).await?),

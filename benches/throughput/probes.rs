@@ -126,3 +126,19 @@ pub async fn memory(bench: &Bench, commands: u64) -> Result<Value> {
         json!({"scenario": "memory", "after_a_tenth_mb": megabytes.get(megabytes.len() / 10), "at_the_end_mb": megabytes.last(), "most_mb": most}),
     )
 }
+
+pub async fn check(bench: &Bench) -> Result<Value> {
+    let flow = onceflow::Flow::new(bench.database.flow.db().clone())?;
+    flow.register(Plain)?;
+    let set_state = |state| format!("UPDATE documents SET state = '{state}' WHERE id = 1");
+    bench.database.execute(&set_state("lost")).await?;
+    let started = Instant::now();
+    let checkup = flow.check().await?;
+    let seconds = started.elapsed().as_secs_f64();
+    bench.database.execute(&set_state("open")).await?;
+    let found = checkup
+        .problems
+        .iter()
+        .filter(|problem| problem.what.contains("lost"));
+    Ok(json!({"scenario": "check", "seconds": seconds, "unknown_states_found": found.count()}))
+}

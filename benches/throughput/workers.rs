@@ -15,10 +15,12 @@ use crate::{Database, Result};
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
 pub async fn idle(database: &Database) -> Result<Value> {
-    let (mut pool, statements) = (database.flow.db().clone(), Arc::new(AtomicU64::new(0)));
+    let (flow, statements) = (
+        Flow::new(database.flow.db().clone())?,
+        Arc::new(AtomicU64::new(0)),
+    );
     let counter = statements.clone();
-    pool.set_metric_callback(move |_| _ = counter.fetch_add(1, Relaxed));
-    let flow = Flow::new(pool)?;
+    flow.set_metric_callback(move |_| _ = counter.fetch_add(1, Relaxed));
     let documents = flow.register(ManyChannels)?;
     let mut workers = flow.workers().relay(&documents, async |_| Ok(()));
     for &channel in ManyChannels::CHANNELS {

@@ -6,7 +6,10 @@ use sea_orm_migration::sea_orm::{
     ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, IsolationLevel,
     SqliteTransactionMode, Statement, TransactionOptions, TransactionTrait,
 };
-use sea_orm_migration::{DbErr, MigratorTrait};
+use sea_orm_migration::sea_query::Query;
+use sea_orm_migration::{DbErr, MigratorTrait, SchemaManager};
+
+use crate::tables::has_column;
 
 const WAIT: Duration = Duration::from_secs(600);
 
@@ -36,25 +39,70 @@ where
     let db = db.clone();
     // In a task, so that a dropped call cannot return a locked connection to the pool.
     let task = tokio::spawn(async move {
-        let txn = lock(&db, first).await?;
-        let migrated = apply_pending::<M>(&txn).await;
-        if db.get_database_backend() == DbBackend::MySql {
-            // DDL has committed already, so its version rows must stay too.
-            let unlock = format!("COMMIT; DO RELEASE_LOCK({MYSQL_LOCK})");
-            txn.execute_unprepared(&unlock).await?;
+        let started = Instant::now();
+        loop {
+            match run_once::<M>(&db, first.clone()).await {
+                // Adding columns can deadlock with the commands of processes that are still running.
+                // PostgreSQL has then undone the whole attempt.
+                Err(error)
+                    if is_lock_conflict(&error)
+                        && started.elapsed() < WAIT
+                        && db.get_database_backend() == DbBackend::Postgres => {}
+                result => return result,
+            }
         }
-        migrated?;
-        txn.commit().await
     });
     task.await
         .map_err(|error| DbErr::Migration(error.to_string()))?
 }
 
+async fn run_once<M: MigratorTrait>(
+    db: &DatabaseConnection,
+    first: Option<String>,
+) -> Result<(), DbErr> {
+    let txn = lock(db, first).await?;
+    let migrated = apply_pending::<M>(&txn).await;
+    if db.get_database_backend() == DbBackend::MySql {
+        // DDL has committed already, so its version rows must stay too.
+        let unlock = format!("COMMIT; DO RELEASE_LOCK({MYSQL_LOCK})");
+        txn.execute_unprepared(&unlock).await?;
+    }
+    migrated?;
+    txn.commit().await
+}
+
+/// Whether this is PostgreSQL's deadlock, or SQLite's BUSY or LOCKED.
+fn is_lock_conflict(_error: &DbErr) -> bool {
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    if let DbErr::Conn(cause) | DbErr::Exec(cause) | DbErr::Query(cause) = _error
+        && let sea_orm::RuntimeErr::SqlxError(cause) = cause
+        && let Some(code) = cause.as_database_error().and_then(|cause| cause.code())
+    {
+        // SQLite's extended codes have the primary one in their low byte, and fewer than five digits.
+        let primary = code
+            .parse::<u32>()
+            .ok()
+            .filter(|_| code.len() < 5)
+            .map(|code| code & 0xff);
+        return code == "40P01" || matches!(primary, Some(5 | 6));
+    }
+    false
+}
+
 /// sea-orm refuses a database that a newer version has migrated, which would stop an older process
 /// from restarting during a deploy.
 async fn apply_pending<M: MigratorTrait>(txn: &DatabaseTransaction) -> Result<(), DbErr> {
-    let applied = M::get_migration_models(txn).await?;
-    let is_applied = |name: &str| applied.iter().any(|model| model.version == name);
+    // sea-orm's own look at the version table first creates it, which needs the right to run DDL.
+    let (table, mut applied) = (M::migration_table_name(), Vec::<String>::new());
+    if has_column(&SchemaManager::new(txn), &table.to_string(), "version").await? {
+        for row in txn
+            .query_all(Query::select().column("version").from(table))
+            .await?
+        {
+            applied.push(row.try_get_by_index(0)?);
+        }
+    }
+    let is_applied = |name: &str| applied.iter().any(|version| version == name);
     match M::migrations().iter().all(|own| is_applied(own.name())) {
         true => Ok(()),
         false => M::up(txn, None).await,
@@ -99,7 +147,7 @@ async fn lock_sqlite(db: &DatabaseConnection) -> Result<DatabaseTransaction, DbE
     loop {
         match db.begin_with_options(options).await {
             // Each try has waited for the connection's busy timeout.
-            Err(error) if error.to_string().contains("is locked") && started.elapsed() < WAIT => {}
+            Err(error) if is_lock_conflict(&error) && started.elapsed() < WAIT => {}
             begun => return begun,
         }
     }

@@ -1,9 +1,12 @@
 //! The migrations that create onceflow's tables.
 //!
 //! Run them alone with `flow.migrate()`, which records them in `onceflow_migrations`, or add
-//! [`migrations()`] to your own migrator and run that with [`run_exclusively`].
+//! [`migrations()`] to your own migrator and run that with [`run_exclusively`]. Where the application
+//! may not run DDL, [`sql`] writes the same steps out for a database administrator.
 
 mod exclusive;
+pub mod sql;
+mod step;
 mod tables;
 mod v1;
 mod v2;
@@ -16,14 +19,13 @@ pub use exclusive::{run_exclusively, run_exclusively_after};
 #[doc(no_inline)]
 pub use sea_orm_migration::MigratorTrait;
 
+const STEPS: [step::Step; 4] = [v1::STEP, v2::STEP, v3::STEP, v4::STEP];
+
+const VERSION_TABLE: &str = "onceflow_migrations";
+
 /// onceflow's migrations in order, for joining the application's own migrator.
 pub fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-    vec![
-        Box::new(v1::CreateTables),
-        Box::new(v2::CreateLeases),
-        Box::new(v3::SettleFacts),
-        Box::new(v4::Operate),
-    ]
+    STEPS.map(|step| Box::new(step) as _).into()
 }
 
 /// onceflow's migrations alone, with their own version table.
@@ -36,6 +38,6 @@ impl MigratorTrait for Migrator {
     }
 
     fn migration_table_name() -> DynIden {
-        "onceflow_migrations".into_iden()
+        VERSION_TABLE.into_iden()
     }
 }

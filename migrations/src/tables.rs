@@ -55,16 +55,7 @@ impl Type {
 }
 
 impl Table {
-    /// Safe to repeat, because MySQL cannot roll back a migration that stopped half-way.
-    pub async fn create(&self, manager: &SchemaManager<'_>) -> Result<(), DbErr> {
-        for statement in self.statements(manager.get_database_backend()) {
-            let db = manager.get_connection();
-            db.execute_unprepared(&statement).await?;
-        }
-        Ok(())
-    }
-
-    fn statements(&self, backend: DbBackend) -> Vec<String> {
+    pub fn statements(&self, backend: DbBackend) -> Vec<String> {
         let (table, key) = (self.name, self.primary_key);
         let column = |(name, ty): &(&str, Type)| format!("{name} {} NOT NULL", ty.sql(backend));
         let mut parts: Vec<_> = self.columns.iter().map(column).collect();
@@ -106,8 +97,8 @@ impl Table {
             DbBackend::MySql => " ENGINE = InnoDB ROW_FORMAT = DYNAMIC",
             _ => "",
         };
-        let parts = parts.join(", ");
-        let table = format!("CREATE TABLE IF NOT EXISTS {table} ({parts}){options}");
+        let parts = parts.join(",\n    ");
+        let table = format!("CREATE TABLE IF NOT EXISTS {table} (\n    {parts}\n){options}");
         let index = |index| format!("CREATE INDEX IF NOT EXISTS {index}");
         let indexes = indexes.into_iter().map(index);
         std::iter::once(table).chain(indexes).collect()
@@ -116,8 +107,8 @@ impl Table {
 
 /// A column that a table gains. An older version can go on inserting rows without it.
 pub(crate) struct AddedColumn {
-    table: &'static str,
-    name: &'static str,
+    pub table: &'static str,
+    pub name: &'static str,
     ty: Type,
     is_nullable: bool,
 }
@@ -159,7 +150,7 @@ impl AddedColumn {
         Ok(())
     }
 
-    fn statement(&self, backend: DbBackend) -> String {
+    pub fn statement(&self, backend: DbBackend) -> String {
         let default = match (self.ty, backend) {
             _ if self.is_nullable => "",
             (Type::Int, _) => " NOT NULL DEFAULT 0",
@@ -172,7 +163,11 @@ impl AddedColumn {
 }
 
 /// sea-orm's own check works only with its feature for the database, which this crate leaves off.
-async fn has_column(manager: &SchemaManager<'_>, table: &str, column: &str) -> Result<bool, DbErr> {
+pub(crate) async fn has_column(
+    manager: &SchemaManager<'_>,
+    table: &str,
+    column: &str,
+) -> Result<bool, DbErr> {
     let backend = manager.get_database_backend();
     let query = match backend {
         DbBackend::Postgres => format!(

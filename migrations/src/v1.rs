@@ -1,37 +1,16 @@
 //! The first stored format. `docs/stored-format.md` says what each column means.
 
-use sea_orm_migration::async_trait::async_trait;
-use sea_orm_migration::sea_orm::ConnectionTrait;
-use sea_orm_migration::{DbErr, MigrationName, MigrationTrait, SchemaManager};
-
+use crate::step::Step;
 use crate::tables::Type::{Bytes, Document, Exact, Int, Name, Serial, Text, Uuid};
 use crate::tables::{Index, Table};
 
-pub(crate) struct CreateTables;
-
-impl MigrationName for CreateTables {
-    fn name(&self) -> &str {
-        "onceflow_0001_create_tables"
-    }
-}
-
-#[async_trait]
-impl MigrationTrait for CreateTables {
-    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        for table in TABLES {
-            table.create(manager).await?;
-        }
-        Ok(())
-    }
-
-    async fn down(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        for table in TABLES {
-            let drop = format!("DROP TABLE IF EXISTS {}", table.name);
-            manager.get_connection().execute_unprepared(&drop).await?;
-        }
-        Ok(())
-    }
-}
+pub(crate) const STEP: Step = Step {
+    name: "onceflow_0001_create_tables",
+    format: 1,
+    tables: TABLES,
+    fills: &[],
+    columns: &[],
+};
 
 const TABLES: &[Table] = &[
     Table {

@@ -1,11 +1,16 @@
 //! The lease table: locks, submit tokens, seen-sets and requests in flight.
 
-use sea_orm_migration::async_trait::async_trait;
-use sea_orm_migration::sea_orm::ConnectionTrait;
-use sea_orm_migration::{DbErr, MigrationName, MigrationTrait, SchemaManager};
-
+use crate::step::Step;
 use crate::tables::Type::{Exact, Int, Name};
 use crate::tables::{Index, Table};
+
+pub(crate) const STEP: Step = Step {
+    name: "onceflow_0002_create_leases",
+    format: 1,
+    tables: &[LEASES],
+    fills: &[],
+    columns: &[],
+};
 
 const LEASES: Table = Table {
     name: "onceflow_leases",
@@ -24,24 +29,3 @@ const LEASES: Table = Table {
         only: Some("owner <> ''"),
     }],
 };
-
-pub(crate) struct CreateLeases;
-
-impl MigrationName for CreateLeases {
-    fn name(&self) -> &str {
-        "onceflow_0002_create_leases"
-    }
-}
-
-#[async_trait]
-impl MigrationTrait for CreateLeases {
-    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        LEASES.create(manager).await
-    }
-
-    async fn down(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        let db = manager.get_connection();
-        let dropped = db.execute_unprepared("DROP TABLE IF EXISTS onceflow_leases");
-        dropped.await.map(drop)
-    }
-}

@@ -1,22 +1,16 @@
 //! The first half of format 2: parked commands, unsettled facts, summaries, and the reason for a refusal.
-//!
-//! It adds tables and columns, and rewrites no row of the history or the receipts. Every step is
-//! safe to repeat, because MySQL cannot roll back a migration that stopped half-way.
 
-use sea_orm_migration::async_trait::async_trait;
-use sea_orm_migration::sea_orm::ConnectionTrait;
-use sea_orm_migration::{DbErr, MigrationName, MigrationTrait, SchemaManager};
-
+use crate::step::Step;
 use crate::tables::Type::{Document, Exact, Int, Name, Serial, Text};
 use crate::tables::{AddedColumn, Index, Table};
 
-pub(crate) struct SettleFacts;
-
-impl MigrationName for SettleFacts {
-    fn name(&self) -> &str {
-        "onceflow_0003_settle_facts"
-    }
-}
+pub(crate) const STEP: Step = Step {
+    name: "onceflow_0003_settle_facts",
+    format: 2,
+    tables: TABLES,
+    fills: &[LIST_OPEN_RECORDS],
+    columns: COLUMNS,
+};
 
 /// Lists what format 1 left open: late commands with an uncertain past, and early facts that were
 /// not reported again. Format 1 pruned an applied occurrence with its history, so that is certain
@@ -34,34 +28,6 @@ const LIST_OPEN_RECORDS: &str = "\
         OR outcome = 'too_early' AND NOT EXISTS (SELECT 1 FROM onceflow_occurrences o \
         WHERE o.workflow = u.workflow AND o.document = u.document AND o.occurrence = u.occurrence)) \
     ORDER BY at_micros";
-
-#[async_trait]
-impl MigrationTrait for SettleFacts {
-    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        let db = manager.get_connection();
-        for table in TABLES {
-            table.create(manager).await?;
-        }
-        db.execute_unprepared(LIST_OPEN_RECORDS).await?;
-        // Last, because each locks its table until the migration commits.
-        for column in COLUMNS {
-            column.add(manager).await?;
-        }
-        Ok(())
-    }
-
-    async fn down(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        let db = manager.get_connection();
-        for table in TABLES {
-            db.execute_unprepared(&format!("DROP TABLE IF EXISTS {}", table.name))
-                .await?;
-        }
-        for column in COLUMNS {
-            column.remove(manager).await?;
-        }
-        Ok(())
-    }
-}
 
 const COLUMNS: &[AddedColumn] = &[AddedColumn::with_default(
     "onceflow_untimely",

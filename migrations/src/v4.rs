@@ -1,47 +1,16 @@
 //! The second half of format 2: retry windows, and what an operator reads, does and erases.
-//!
-//! It adds tables and columns, and rewrites no row. Every step is safe to repeat.
 
-use sea_orm_migration::async_trait::async_trait;
-use sea_orm_migration::sea_orm::ConnectionTrait;
-use sea_orm_migration::{DbErr, MigrationName, MigrationTrait, SchemaManager};
-
+use crate::step::Step;
 use crate::tables::Type::{Document, Int, Name, Text};
 use crate::tables::{AddedColumn, Index, Table};
 
-pub(crate) struct Operate;
-
-impl MigrationName for Operate {
-    fn name(&self) -> &str {
-        "onceflow_0004_operate"
-    }
-}
-
-#[async_trait]
-impl MigrationTrait for Operate {
-    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        for table in TABLES {
-            table.create(manager).await?;
-        }
-        // Last, because each locks its table until the migration commits.
-        for column in COLUMNS {
-            column.add(manager).await?;
-        }
-        Ok(())
-    }
-
-    async fn down(&self, manager: &SchemaManager) -> Result<(), DbErr> {
-        let db = manager.get_connection();
-        for table in TABLES {
-            db.execute_unprepared(&format!("DROP TABLE IF EXISTS {}", table.name))
-                .await?;
-        }
-        for column in COLUMNS {
-            column.remove(manager).await?;
-        }
-        Ok(())
-    }
-}
+pub(crate) const STEP: Step = Step {
+    name: "onceflow_0004_operate",
+    format: 2,
+    tables: TABLES,
+    fills: &[],
+    columns: COLUMNS,
+};
 
 /// In the order in which commands use the tables, so that the two seldom deadlock.
 const COLUMNS: &[AddedColumn] = &[

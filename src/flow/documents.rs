@@ -120,6 +120,10 @@ impl<W: Workflow> super::Registered for Documents<W> {
         Arc::new(super::parked::ParkedCommands(self.clone()))
     }
 
+    async fn check(&self, checkup: &mut super::Checkup) -> Result<()> {
+        super::check::workflow(self, checkup).await
+    }
+
     async fn prune_history(&self, before_micros: i64) -> Result<u64> {
         super::prune::history(self, before_micros).await
     }

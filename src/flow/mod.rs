@@ -4,6 +4,7 @@ mod adopt;
 pub(crate) mod backlog;
 mod bulk;
 mod channel;
+mod check;
 mod clock;
 mod documents;
 mod facts;
@@ -31,6 +32,7 @@ pub use adopt::{Adoption, StateCount};
 pub use backlog::Backlog;
 pub use bulk::{Outcomes, Progress, Sweep};
 pub use channel::Channel;
+pub use check::{Checkup, Problem, ProblemKind};
 pub use documents::Documents;
 pub use facts::{Parked, Unsettled};
 pub use failing::{DeadLetter, Failing};
@@ -62,6 +64,8 @@ trait Registered: Send + Sync {
     fn timer_queue(&self, kind: crate::store::timers::Kind) -> Arc<dyn crate::queue::Handler>;
 
     fn parked(&self) -> Arc<dyn crate::queue::Handler>;
+
+    async fn check(&self, checkup: &mut Checkup) -> Result<()>;
 
     async fn prune_history(&self, before_micros: i64) -> Result<u64>;
 }

@@ -13,6 +13,7 @@ mod tables;
 pub(crate) use connection::probe;
 pub(crate) use connection::{Bell, Session, Settings, Store, connect, lost_race};
 pub use connection::{connect_options, with_setting};
+pub(crate) use dialect::inspection;
 #[cfg(any(test, feature = "testing"))]
 pub(crate) use dialect::offline_dialect;
 #[cfg(feature = "testing")]

@@ -153,6 +153,7 @@ async fn assumptions(session: &Session, plan: &mut Plan<'_>) -> Result<Assumptio
         if !is_written {
             continue;
         }
+        cached.table.require_transactions(session).await?;
         if plan.has_neighbours && cached.triggers_are_assumed {
             assumed.without_triggers.push(cached.table.clone());
         }

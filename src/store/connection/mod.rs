@@ -236,11 +236,9 @@ impl Store {
         fetch: impl AsyncFnOnce(Statement) -> Result<Vec<QueryResult>>,
     ) -> Result<&'static dyn Dialect> {
         let ask = async {
-            let Some(question) = self.dialect.traits().which_server else {
-                return Ok(self.dialect);
-            };
-            let question = Statement::from_string(self.dialect.backend(), question);
-            dialect::identify(&fetch(question).await?)
+            let backend = self.dialect.backend();
+            let question = Statement::from_string(backend, self.dialect.traits().which_server);
+            dialect::identify(backend, &fetch(question).await?)
         };
         self.server.get_or_try_init(|| ask).await.copied()
     }

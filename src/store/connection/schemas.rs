@@ -47,6 +47,8 @@ impl Store {
 
     /// Applies a migrator's pending migrations in this store's schema, which it creates if need be.
     pub async fn migrate<M: MigratorTrait + 'static>(&self) -> Result<()> {
+        // Connecting refuses a server that is too old, before any DDL can fail less clearly.
+        drop(self.sibling(None).reader().await?);
         let Some(schema) = self.schema() else {
             return Ok(run_exclusively::<M>(&self.db).await?);
         };

@@ -1,6 +1,7 @@
 //! What differs between the databases. The defaults here are the forms that most of them share.
 
 mod galera;
+pub(crate) mod inspection;
 mod mysql;
 mod portable;
 mod postgres;
@@ -8,6 +9,7 @@ mod postgres;
 pub(crate) mod scratch;
 mod sqlite;
 mod traits;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +17,6 @@ use std::time::Duration;
 use sea_orm::{ConnectOptions, DbBackend, Value};
 use sqlx::error::DatabaseError;
 
-pub(super) use mysql::identify;
 pub(crate) use traits::Traits;
 
 use super::connection::failure::Failure;
@@ -127,6 +128,23 @@ pub(crate) fn dialect(backend: DbBackend) -> &'static dyn Dialect {
         DbBackend::MySql => &mysql::MYSQL,
         _ => &sqlite::Sqlite,
     }
+}
+
+/// Reads the answer to `Traits::which_server`, and refuses a server that is too old.
+pub(super) fn identify(
+    backend: DbBackend,
+    answer: &[sea_orm::QueryResult],
+) -> Result<&'static dyn Dialect> {
+    let variable =
+        |row: &sea_orm::QueryResult| Ok((row.try_get_by_index(0)?, row.try_get_by_index(1)?));
+    let variables: BTreeMap<String, String> = answer.iter().map(variable).collect::<Result<_>>()?;
+    let version = variables.get("version").map_or("", String::as_str);
+    match backend {
+        DbBackend::MySql => return mysql::identify(version, variables.contains_key("wsrep_on")),
+        DbBackend::Postgres => versions::POSTGRES.admit(version)?,
+        _ => versions::SQLITE.admit(version)?,
+    }
+    Ok(dialect(backend))
 }
 
 /// For planning commands that no database will see.

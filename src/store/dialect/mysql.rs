@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use sea_orm::{DbBackend, QueryResult, Value};
+use sea_orm::{DbBackend, Value};
 use sqlx::error::DatabaseError;
 
 use super::portable::{self, MAX_STATEMENT_BYTES};
 use super::{BRIEF_WAIT, Bundle, Dialect, Failure, Keys, Lock, LockWait, Shape, TableName};
-use super::{Setup, Traits, WaitLimit, galera};
+use super::{Setup, Traits, WaitLimit, galera, versions};
 use crate::store::{Row, Sql, sql, value_text};
 use crate::{Error, Result};
 
@@ -23,10 +23,7 @@ pub(super) struct MySql {
 
 pub(super) const MYSQL: MySql = MySql {
     traits: Traits {
-        which_server: Some(
-            "SHOW VARIABLES WHERE (Variable_name = 'wsrep_on' AND Value = 'ON') \
-             OR (Variable_name = 'version' AND Value LIKE '%MariaDB%')",
-        ),
+        which_server: "SHOW VARIABLES WHERE Variable_name = 'version' OR (Variable_name = 'wsrep_on' AND Value = 'ON')",
         running_statements: Some(
             "SELECT CAST(id AS SIGNED), CAST((time + 1) * 1000 AS SIGNED) \
              FROM information_schema.processlist WHERE command <> 'Sleep' AND id <> CONNECTION_ID()",
@@ -61,12 +58,15 @@ pub(super) const MARIADB: MySql = MySql {
     ..MYSQL
 };
 
-/// Reads the answer to `Traits::which_server`.
-pub(in crate::store) fn identify(answer: &[QueryResult]) -> Result<&'static dyn Dialect> {
-    let name = |row: &QueryResult| row.try_get_by_index::<String>(0);
-    let found = answer.iter().map(name).collect::<Result<Vec<_>, _>>()?;
-    let has = |name: &str| found.iter().any(|found| found == name);
-    match (has("version"), has("wsrep_on")) {
+pub(super) fn identify(version: &str, is_galera: bool) -> Result<&'static dyn Dialect> {
+    let is_mariadb = version.contains("MariaDB");
+    (if is_mariadb {
+        versions::MARIADB
+    } else {
+        versions::MYSQL
+    })
+    .admit(version)?;
+    match (is_mariadb, is_galera) {
         (false, false) => Ok(&MYSQL),
         (true, false) => Ok(&MARIADB),
         (true, true) => Ok(&galera::GALERA),
@@ -317,7 +317,7 @@ impl Dialect for MySql {
     }
 }
 
-fn named(schema_column: &str, name_column: &str, table: TableName) -> Sql {
+pub(super) fn named(schema_column: &str, name_column: &str, table: TableName) -> Sql {
     let mut condition = match table.schema {
         Some(schema) => sql!(format!("{schema_column} = ?"), schema),
         None => sql!(format!("{schema_column} = DATABASE()")),

@@ -16,6 +16,7 @@ use crate::store::{Row, Sql, sql};
 pub(super) struct Postgres;
 
 const TRAITS: Traits = Traits {
+    which_server: "SELECT CAST('version' AS text), current_setting('server_version')",
     numbers_parameters: true,
     // A process id would mean nothing behind a pooler, so statements go by their age alone.
     running_statements: Some(

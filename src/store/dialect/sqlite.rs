@@ -14,6 +14,7 @@ pub(super) struct Sqlite;
 
 const TRAITS: Traits = Traits {
     has_one_writer: true,
+    which_server: "SELECT 'version', sqlite_version()",
     clock_tick_micros: 1000,
     // A spare holds no transaction here, and another connection's page cache would be cold.
     spare_lifetime: Duration::from_millis(20),

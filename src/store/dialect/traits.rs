@@ -9,8 +9,8 @@ pub(crate) struct Traits {
     /// Other nodes take writes. They know nothing of this one's row locks, and two transactions
     /// conflict only if both change one row.
     pub is_cluster: bool,
-    /// A query whose rows tell `identify` which server this is, where several speak the protocol.
-    pub which_server: Option<&'static str>,
+    /// A query for the names and values that tell `identify` which server and version this is.
+    pub which_server: &'static str,
     /// Waits until this node has what the others have committed. `begin` does that by itself.
     pub catch_up: Option<&'static str>,
     /// A query for the statements that the server is running, each with its connection's id and its
@@ -63,7 +63,7 @@ impl Traits {
     pub const USUAL: Self = Self {
         has_one_writer: false,
         is_cluster: false,
-        which_server: None,
+        which_server: "",
         catch_up: None,
         running_statements: None,
         current_schema: None,

@@ -42,6 +42,8 @@ pub(crate) struct Table {
     has_triggers: Mutex<Option<(bool, Instant)>>,
     /// The catalog has shown that the entity's key is the table's primary key.
     has_primary_index: AtomicBool,
+    /// The catalog has shown that a write to it can be rolled back.
+    has_transactions: AtomicBool,
 }
 
 /// An entity's model, without its type.
@@ -175,7 +177,15 @@ impl Table {
             storable: storable::<E>,
             has_triggers: Mutex::default(),
             has_primary_index: AtomicBool::default(),
+            has_transactions: AtomicBool::default(),
         })
+    }
+
+    pub fn quoted_columns(&self) -> Vec<&str> {
+        self.columns
+            .iter()
+            .map(|[name, ..]| name.as_str())
+            .collect()
     }
 
     pub fn id_of(&self, row: &dyn AnyRow) -> Result<DocumentId> {
@@ -186,7 +196,7 @@ impl Table {
         DocumentId::decode(text, &self.key_types)
     }
 
-    pub(super) fn field(&self, position: usize) -> Field<'_> {
+    pub(in crate::store) fn field(&self, position: usize) -> Field<'_> {
         let [name, before, after] = &self.columns[position];
         Field {
             name,
@@ -474,7 +484,7 @@ impl Table {
             .await
     }
 
-    fn catalog_name(&self) -> TableName<'_> {
+    pub(in crate::store) fn catalog_name(&self) -> TableName<'_> {
         TableName {
             schema: self.schema.as_deref(),
             name: self.name,
@@ -520,6 +530,31 @@ impl Table {
             self.has_primary_index.store(is_primary, Relaxed);
         }
         Ok(has_triggers)
+    }
+
+    /// Fails if a write to this table, or to one of onceflow's own, could not be rolled back. Half of
+    /// a command could then stay. The catalog is asked only until it has once shown otherwise.
+    pub async fn require_transactions(&self, session: &Session) -> Result<()> {
+        if self.has_transactions.load(Relaxed) {
+            return Ok(());
+        }
+        let ask = crate::store::inspection::without_transactions(session, Some(self));
+        #[cfg(feature = "testing")]
+        let ask = crate::store::probe::unseen(ask);
+        if let Some(flaw) = ask.await?.pop() {
+            return Err(Error::Misuse(format!("{}; {}", flaw.what, flaw.remedy)));
+        }
+        self.has_transactions.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// The ids of the last `limit` rows in the order of the primary key, which are often the newest.
+    pub async fn last_ids<E: EntityTrait>(
+        session: &Session,
+        limit: u64,
+    ) -> Result<Vec<DocumentId>> {
+        let select = primary_key::<E>().fold(E::find().limit(limit), QueryOrder::order_by_desc);
+        select_ids(session, select).await
     }
 
     pub async fn read_shape(&self, session: &Session) -> Result<Shape> {

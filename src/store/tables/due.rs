@@ -40,6 +40,15 @@ pub(crate) fn at_once(now_micros: i64) -> i64 {
     (now_micros / 1000).min(END_OF_FRESH - 1)
 }
 
+/// Since when a row with this due time has been waiting.
+pub(crate) fn waiting_since(due_micros: i64) -> i64 {
+    if due_micros < END_OF_FRESH {
+        due_micros * 1000
+    } else {
+        due_micros
+    }
+}
+
 pub(crate) fn parked_queue(workflow: &str) -> String {
     format!("parked:{workflow}")
 }

@@ -207,6 +207,29 @@ pub(super) async fn tallies_after(
     tallies.await
 }
 
+/// For each document, the state that its last row leads to, if it has any history.
+pub(crate) async fn last_states(
+    session: &Session,
+    workflow: &str,
+    documents: &[&str],
+) -> Result<Vec<Option<String>>> {
+    let mut states = Vec::new();
+    let last = format!(
+        "(SELECT to_state FROM {TABLE} WHERE workflow = ? AND document = ? ORDER BY id DESC LIMIT 1)"
+    );
+    for documents in documents.chunks(200) {
+        let mut select = sql!("SELECT ");
+        select.list(", ", documents, |select, &document| {
+            _ = select.append(sql!(last, workflow, document))
+        });
+        for mut row in session.fetch(select).await? {
+            // NULL is no text.
+            states.extend(documents.iter().map(|_| row.text().ok()));
+        }
+    }
+    Ok(states)
+}
+
 /// An expression for when the document of the `onceflow_due` row in scope last changed state.
 pub(super) fn last_move() -> String {
     format!(

@@ -122,6 +122,13 @@ pub(crate) struct Pending {
     pub at_micros: i64,
 }
 
+impl Pending {
+    /// Whether its JSON takes a read of its own.
+    pub fn is_large(&self) -> bool {
+        self.json.is_none()
+    }
+}
+
 /// An effect that leaves the outbox.
 #[derive(Clone)]
 pub(crate) struct Settled {
@@ -218,6 +225,21 @@ pub(crate) async fn pending_after(
     );
     let select = sql!(select, &channel.key, document, position, limit);
     session.read(select, read_pending).await
+}
+
+/// Up to `limit` of a channel's effects, of any documents.
+pub(crate) async fn sample(
+    session: &Session,
+    channel: &Channel,
+    limit: i64,
+) -> Result<Vec<Pending>> {
+    let select = format!(
+        "SELECT {} FROM {OUTBOX} WHERE workflow = ? LIMIT ?",
+        pending_columns()
+    );
+    session
+        .read(sql!(select, &channel.key, limit), read_pending)
+        .await
 }
 
 fn on_row(mut statement: Sql, channel: &Channel, effect: &Pending) -> Sql {

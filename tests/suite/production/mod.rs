@@ -20,9 +20,11 @@ macro_rules! on_postgres {
     };
 }
 
+mod checking;
 mod column_types;
 mod errors;
 mod failover;
+mod installing;
 mod long_histories;
 mod network;
 mod orm;

@@ -1,0 +1,14 @@
+GRANT SELECT ON onceflow_migrations TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_receipts TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_history TO 'shop'@'%';
+GRANT SELECT, INSERT, DELETE ON onceflow_occurrences TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_untimely TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_outbox TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_delivered TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_due TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_leases TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_parked TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_unsettled TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_summaries TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_refusals TO 'shop'@'%';
+GRANT SELECT, INSERT, UPDATE, DELETE ON onceflow_actions TO 'shop'@'%';

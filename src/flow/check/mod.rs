@@ -1,0 +1,48 @@
+//! `Flow::check`: what would go wrong if this version of the application ran on this database.
+
+mod documents;
+mod installation;
+mod queues;
+mod report;
+
+pub use report::{Checkup, Problem, ProblemKind};
+
+use super::{Documents, Flow};
+use crate::{Result, Workflow, locked};
+
+impl Flow {
+    /// Looks for what would go wrong if this version ran on this database, and gives a remedy for
+    /// each [`Problem`]. Call it at start-up or in a deploy pipeline, after every workflow is registered.
+    ///
+    /// It only reads, and its time is bounded however large the tables are. An error means that it
+    /// could not look, as when the database is down.
+    ///
+    /// ```no_run
+    /// # async fn example(flow: onceflow::Flow) -> onceflow::Result<()> {
+    /// let checkup = flow.check().await?;
+    /// if !checkup.problems.is_empty() {
+    ///     eprintln!("{checkup}");
+    ///     std::process::exit(1);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn check(&self) -> Result<Checkup> {
+        crate::tx::refuse_inside_tx(&self.context)?;
+        let mut checkup = Checkup::default();
+        if installation::check(&self.context.store, &mut checkup).await? {
+            let workflows: Vec<_> = locked(&self.workflows).values().cloned().collect();
+            for workflow in workflows {
+                workflow.check(&mut checkup).await?;
+            }
+        }
+        Ok(checkup)
+    }
+}
+
+pub(super) async fn workflow<W: Workflow>(
+    documents: &Documents<W>,
+    checkup: &mut Checkup,
+) -> Result<()> {
+    documents::check(&documents.0, checkup).await?;
+    queues::check(&documents.0, checkup).await
+}
