@@ -3,7 +3,7 @@
 mod answers;
 mod channels;
 mod clock;
-mod plans;
+pub mod plans;
 mod scheduled;
 mod sick_relays;
 mod subscribers;
