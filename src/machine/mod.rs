@@ -9,6 +9,8 @@ mod outcome_kind;
 mod state_machine;
 mod verdict;
 
+#[cfg(feature = "svg")]
+pub use diagram::Annotations;
 pub use graph::{Edge, Graph};
 pub use outcome_kind::OutcomeKind;
 pub use state_machine::{StateMachine, Timeout, Timing};

@@ -7,6 +7,9 @@ mod svg;
 
 use std::collections::BTreeMap;
 
+#[cfg(feature = "svg")]
+pub use svg::Annotations;
+
 use super::Graph;
 
 impl Graph {
@@ -25,7 +28,7 @@ impl Graph {
     /// It has a `viewBox`, and no ids, styles or scripts that could affect the page.
     #[cfg(feature = "svg")]
     pub fn to_svg(&self) -> String {
-        svg::Svg::new(self, None).to_string()
+        self.to_annotated_svg(&Annotations::default())
     }
 
     /// Like [`to_svg`](Self::to_svg), with the state of this name marked as current.
@@ -33,7 +36,7 @@ impl Graph {
     /// A name that is not one of [`states`](Self::states) marks nothing.
     #[cfg(feature = "svg")]
     pub fn to_svg_with_current(&self, state: &str) -> String {
-        svg::Svg::new(self, Some(state)).to_string()
+        self.to_annotated_svg(Annotations::default().current(state))
     }
 }
 

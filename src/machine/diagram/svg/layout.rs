@@ -1,8 +1,9 @@
 //! Gives coordinates, in pixels, to the rows' states, labels and arrows.
 
+use super::annotations::Caption;
 use super::layers::Layers;
 use super::spread::{Wish, spread};
-use super::{Arrow, Graph, printable};
+use super::{Arrow, Captions, Graph};
 
 pub const STATE_FONT: f64 = 14.0;
 pub const LABEL_FONT: f64 = 12.0;
@@ -48,21 +49,21 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(graph: &Graph, arrows: &[Arrow]) -> Self {
+    pub(super) fn new(graph: &Graph, arrows: &[Arrow], captions: &Captions) -> Self {
         let states = graph.states().len();
         let layers = Layers::new(states, graph.declaration.initial, arrows);
-        let mut sheet = Sheet::measure(layers, graph, arrows);
+        let mut sheet = Sheet::measure(layers, arrows, captions);
         sheet.place_across(states);
         sheet.straighten();
         let width = sheet.fit_across();
         let height = sheet.place_down();
-        let routes = sheet.layers.routes.iter().zip(arrows);
+        let routes = sheet.layers.routes.iter().zip(arrows).zip(&captions.arrows);
         Self {
             width,
             height,
             states: sheet.rects[..states].to_vec(),
             routes: routes
-                .map(|(slots, arrow)| sheet.route(slots, arrow))
+                .map(|((slots, arrow), lines)| sheet.route(slots, arrow, lines))
                 .collect(),
         }
     }
@@ -79,18 +80,18 @@ struct Sheet {
 }
 
 impl Sheet {
-    fn measure(layers: Layers, graph: &Graph, arrows: &[Arrow]) -> Self {
+    fn measure(layers: Layers, arrows: &[Arrow], captions: &Captions) -> Self {
         let mut rects = vec![Rect::default(); layers.slots.len()];
         let mut loop_widths = vec![0.0; rects.len()];
         let mut row_heights = vec![0.0_f64; layers.rows.len()];
-        for ((name, slot), rect) in graph.states().iter().zip(&layers.slots).zip(&mut rects) {
+        for ((&name, slot), rect) in captions.states.iter().zip(&layers.slots).zip(&mut rects) {
             let ports = slot.above.len().max(slot.below.len()) as f64;
             rect.width = (text_width(name, STATE_FONT) + 28.0).max((ports + 1.0) * PORT_GAP);
             rect.height = STATE_HEIGHT;
             row_heights[slot.row] = STATE_HEIGHT;
         }
-        for (route, arrow) in layers.routes.iter().zip(arrows) {
-            let (slot, label) = (label_slot(route), label_size(arrow));
+        for ((route, arrow), lines) in layers.routes.iter().zip(arrows).zip(&captions.arrows) {
+            let (slot, label) = (label_slot(route), label_size(lines));
             if arrow.from == arrow.to {
                 loop_widths[slot] = LOOP_WIDTH + label.width;
             } else {
@@ -211,10 +212,10 @@ impl Sheet {
         bottom + MARGIN
     }
 
-    fn route(&self, slots: &[usize], arrow: &Arrow) -> Route {
+    fn route(&self, slots: &[usize], arrow: &Arrow, lines: &[Caption]) -> Route {
         let mut label = self.rects[label_slot(slots)];
         if arrow.from == arrow.to {
-            let size = label_size(arrow);
+            let size = label_size(lines);
             label.x += (label.width + size.width) / 2.0 + LOOP_WIDTH;
             (label.width, label.height) = (size.width, size.height);
             let runs = Vec::new();
@@ -261,17 +262,15 @@ fn label_slot(route: &[usize]) -> usize {
     *route.get(1).unwrap_or(&route[0])
 }
 
-fn label_size(arrow: &Arrow) -> Rect {
-    let widths = arrow.labels.iter().map(|text| text_width(text, LABEL_FONT));
+fn label_size(lines: &[Caption]) -> Rect {
+    let widths = lines.iter().map(|&line| text_width(line, LABEL_FONT));
     Rect {
         width: widths.fold(0.0, f64::max) + 8.0,
-        height: arrow.labels.len() as f64 * LINE_HEIGHT + 2.0,
+        height: lines.len() as f64 * LINE_HEIGHT + 2.0,
         ..Rect::default()
     }
 }
 
-/// The font is monospace, so counting will do. A character outside ASCII may be twice as wide.
-fn text_width(text: &str, font_size: f64) -> f64 {
-    let cells = printable(text).map(|c| if c.is_ascii() { 1.0 } else { 2.0 });
-    cells.sum::<f64>() * font_size * 0.61
+fn text_width(caption: Caption, font_size: f64) -> f64 {
+    caption.cells() as f64 * font_size * 0.61
 }

@@ -1,5 +1,6 @@
 //! SVG. Everything is set by attributes, since ids and style sheets leak into a page that embeds it.
 
+mod annotations;
 mod layers;
 mod layout;
 mod spread;
@@ -7,37 +8,82 @@ mod spread;
 use std::fmt::{self, Display, Formatter};
 
 use super::{Arrow, Graph, arrows, printable};
+pub use annotations::Annotations;
+use annotations::Caption;
 use layout::{LABEL_FONT, LINE_HEIGHT, LOOP_WIDTH, Layout, Rect, Run, START_HEIGHT, STATE_FONT};
 
 const INK: &str = "#1f2937";
 const LINE: &str = "#64748b";
 const HEAD_LENGTH: f64 = 8.0;
 
-pub struct Svg<'a> {
+impl Graph {
+    /// Like [`to_svg`](Self::to_svg), with notes such as counts on states and edges, and with links.
+    pub fn to_annotated_svg(&self, annotations: &Annotations) -> String {
+        let arrows = arrows(self);
+        let captions = Captions::new(self, &arrows, annotations);
+        let svg = Svg {
+            graph: self,
+            annotations,
+            layout: Layout::new(self, &arrows, &captions),
+            arrows: &arrows,
+            captions,
+        };
+        svg.to_string()
+    }
+}
+
+/// All the text of a picture.
+struct Captions<'a> {
+    states: Vec<Caption<'a>>,
+    /// For each arrow, a line for each of its events.
+    arrows: Vec<Vec<Caption<'a>>>,
+}
+
+impl<'a> Captions<'a> {
+    fn new(graph: &Graph, arrows: &'a [Arrow], annotations: &'a Annotations) -> Self {
+        let state = |&text: &&'static str| Caption {
+            text,
+            note: annotations.state_notes.get(text).map(String::as_str),
+        };
+        let lines = |arrow: &'a Arrow| {
+            let ends = (graph.states()[arrow.from], graph.states()[arrow.to]);
+            let edges = graph.edges().iter();
+            let edges = edges.filter(|edge| (edge.from, edge.to) == ends);
+            let lines = arrow.labels.iter().zip(edges).map(|(text, edge)| {
+                let edge = [edge.event, edge.from, edge.to].map(str::to_owned);
+                let note = annotations.edge_notes.get(&edge).map(String::as_str);
+                Caption { text, note }
+            });
+            lines.collect()
+        };
+        Self {
+            states: graph.states().iter().map(state).collect(),
+            arrows: arrows.iter().map(lines).collect(),
+        }
+    }
+}
+
+struct Svg<'a> {
     graph: &'a Graph,
-    current: Option<&'a str>,
-    arrows: Vec<Arrow>,
+    annotations: &'a Annotations,
+    arrows: &'a [Arrow],
+    captions: Captions<'a>,
     layout: Layout,
 }
 
-impl<'a> Svg<'a> {
-    pub fn new(graph: &'a Graph, current: Option<&'a str>) -> Self {
-        let arrows = arrows(graph);
-        Self {
-            graph,
-            current,
-            layout: Layout::new(graph, &arrows),
-            arrows,
-        }
-    }
-
+impl Svg<'_> {
     fn state(&self, f: &mut Formatter<'_>, state: usize) -> fmt::Result {
-        let (name, mut outline) = (self.graph.states()[state], self.layout.states[state]);
-        let (mark, fill, ink) = if self.current == Some(name) {
+        let (caption, mut outline) = (self.captions.states[state], self.layout.states[state]);
+        let (name, annotations) = (caption.text, self.annotations);
+        let (mark, fill, ink) = if annotations.current.as_deref() == Some(name) {
             (r#" aria-current="step""#, "#1d4ed8", "#fff")
         } else {
             ("", "#f1f5f9", INK)
         };
+        let link = annotations.state_links.get(name);
+        if let Some(url) = link {
+            writeln!(f, r#"<a href="{}">"#, escape(url))?;
+        }
         writeln!(f, r#"<g data-state="{}"{mark}>"#, escape(name))?;
         rect(f, outline, fill, INK)?;
         if self.graph.is_terminal(state) {
@@ -45,8 +91,8 @@ impl<'a> Svg<'a> {
             outline.height -= 6.0;
             rect(f, outline, "none", ink)?;
         }
-        text(f, (outline.x, outline.y), STATE_FONT, ink, name)?;
-        writeln!(f, "</g>")
+        text(f, (outline.x, outline.y), STATE_FONT, ink, caption)?;
+        writeln!(f, "</g>{}", link.map_or("", |_| "</a>"))
     }
 
     fn start(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -64,7 +110,13 @@ impl<'a> Svg<'a> {
 impl Display for Svg<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (width, height) = (self.layout.width.ceil(), self.layout.height.ceil());
-        write!(f, r#"<svg xmlns="http://www.w3.org/2000/svg" role="img" "#)?;
+        // A screen reader does not look for links inside an image.
+        let has_links = !self.annotations.state_links.is_empty();
+        let role = if has_links { "group" } else { "img" };
+        write!(
+            f,
+            r#"<svg xmlns="http://www.w3.org/2000/svg" role="{role}" "#
+        )?;
         write!(
             f,
             r#"width="{width}" height="{height}" viewBox="0 0 {width} {height}" "#
@@ -79,7 +131,8 @@ impl Display for Svg<'_> {
             r##"<rect width="{width}" height="{height}" fill="#fff"/>"##
         )?;
         self.start(f)?;
-        for (arrow, route) in self.arrows.iter().zip(&self.layout.routes) {
+        let routes = self.arrows.iter().zip(&self.layout.routes);
+        for ((arrow, route), lines) in routes.zip(&self.captions.arrows) {
             let [from, to] = [arrow.from, arrow.to].map(|state| escape(self.graph.states()[state]));
             writeln!(f, r#"<g data-from="{from}" data-to="{to}">"#)?;
             if arrow.from == arrow.to {
@@ -87,7 +140,7 @@ impl Display for Svg<'_> {
             } else {
                 line(f, &route.runs)?;
             }
-            label(f, route.label, &arrow.labels)?;
+            label(f, route.label, lines)?;
             writeln!(f, "</g>")?;
         }
         for state in 0..self.layout.states.len() {
@@ -147,10 +200,10 @@ fn head(f: &mut Formatter<'_>, (x, y): (f64, f64), (dx, dy): (f64, f64)) -> fmt:
     writeln!(f, r#"" fill="{LINE}"/>"#)
 }
 
-fn label(f: &mut Formatter<'_>, area: Rect, lines: &[String]) -> fmt::Result {
+fn label(f: &mut Formatter<'_>, area: Rect, lines: &[Caption]) -> fmt::Result {
     rect(f, area, "#fff", "none")?;
     let mut y = area.y - (lines.len() - 1) as f64 * LINE_HEIGHT / 2.0;
-    for line in lines {
+    for &line in lines {
         text(f, (area.x, y), LABEL_FONT, INK, line)?;
         y += LINE_HEIGHT;
     }
@@ -173,13 +226,17 @@ fn text(
     (x, y): (f64, f64),
     size: f64,
     fill: &str,
-    text: &str,
+    caption: Caption,
 ) -> fmt::Result {
-    let (y, text) = (y + size * 0.32, escape(text));
-    writeln!(
+    let (y, text) = (y + size * 0.32, escape(caption.text));
+    write!(
         f,
-        r#"<text x="{x:.1}" y="{y:.1}" font-size="{size}" fill="{fill}">{text}</text>"#
-    )
+        r#"<text x="{x:.1}" y="{y:.1}" font-size="{size}" fill="{fill}">{text}"#
+    )?;
+    if let Some(note) = caption.note {
+        write!(f, r#" <tspan font-weight="bold">{}</tspan>"#, escape(note))?;
+    }
+    writeln!(f, "</text>")
 }
 
 fn escape(text: &str) -> String {
