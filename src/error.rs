@@ -20,6 +20,11 @@ pub enum Error {
     #[error("this key was already used for a different request; send a new key")]
     KeyReused,
 
+    /// The key is spent by this same request, whose result has since been
+    /// [erased](crate::admin::Action::Erase). Nothing ran.
+    #[error("this request was already handled, and its result has since been erased")]
+    Erased,
+
     /// Another request with this key is still running.
     #[error("a request with this key is still in flight; try again")]
     InFlight,

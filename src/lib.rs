@@ -8,6 +8,7 @@
 // The derive writes `::onceflow::…`, which must also resolve inside this crate.
 extern crate self as onceflow;
 
+pub mod admin;
 mod engine;
 mod error;
 mod flow;
@@ -29,13 +30,13 @@ pub use sea_orm;
 
 pub use engine::{
     Abort, ActiveOf, Change, ColumnOf, Compensation, Deadline, EventOf, Fire, IdOf, Never, Outcome,
-    OutcomeOf, RowOf, Step, Workflow,
+    OutcomeOf, Prediction, RowOf, Step, Workflow,
 };
 pub use error::{Error, ErrorSource, Refusal, Result};
 pub use flow::{
-    Adoption, Backlog, Channel, Checkup, DeadLetter, Delivery, Documents, Emitted, Failing, Flow,
-    NextCommand, Notification, Outcomes, Parked, Problem, ProblemKind, Progress, Pruned, Retention,
-    StateCount, Sweep, Timer, Transition, Unsettled, Untimely, Workers,
+    Adoption, Backlog, Channel, Checkup, DeadLetter, Delivery, Documents, DryRun, Emitted, Failing,
+    Flow, NextCommand, Notification, Outcomes, Parked, Problem, ProblemKind, Progress, Pruned,
+    Retention, StateCount, Sweep, Timer, Transition, Unsettled, Untimely, Workers,
 };
 pub use limits::Limits;
 pub use machine::{OutcomeKind, StateMachine};

@@ -12,7 +12,7 @@ use crate::machine::StateMachine;
 use crate::store::receipts::Stored;
 use crate::store::{DocumentId, Lock, summaries, value_text};
 use crate::tx::once::{Keyed, decode_result};
-use crate::tx::{EncodedMetadata, ambient_metadata, fingerprint};
+use crate::tx::{EncodedMetadata, Trace, ambient_metadata, fingerprint};
 use crate::{Error, Key, Once, Refusal, Result, json};
 
 pub(crate) struct Create<W: Workflow> {
@@ -161,6 +161,9 @@ impl<W: Workflow> Runner<W> {
             Answer::InsertedBefore(id, at) => (self.first_row(&id, at, owner).await?, true),
             answer => (answer.into_row::<W>()?, false),
         };
+        if let Some(trace) = Trace::ambient() {
+            trace.add(W::NAME, &self.engine.table.id_of(&value)?.text);
+        }
         Ok(Once { value, is_replay })
     }
 

@@ -12,7 +12,7 @@ use super::plan::Judged;
 use super::report::Report;
 use super::{Engine, IdOf, OutcomeOf, Runner, Workflow, run};
 use crate::store::DocumentId;
-use crate::tx::ambient_metadata;
+use crate::tx::{Trace, ambient_metadata};
 use crate::{Error, Key, Result, Tx};
 
 /// A command. It is sent when it is awaited.
@@ -164,6 +164,7 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
                 let (runner, report) = (runner.clone(), Report::start(self.action.name()));
                 let (mut span, limits) = (Span::none(), &runner.context.limits);
                 let submitted = self.document.and_then(|document| {
+                    Trace::ambient().inspect(|trace| trace.add(W::NAME, &document.text));
                     let command =
                         Command::new(runner.engine, limits, document, self.action, self.options)?;
                     span = command.span.clone();

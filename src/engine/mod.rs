@@ -25,7 +25,8 @@ pub(crate) use binding::Binding;
 pub use fire::Fire;
 pub(crate) use fire::{Via, document_id};
 pub use outcome::{Outcome, OutcomeOf};
-pub(crate) use run::Scheduler;
+pub use run::Prediction;
+pub(crate) use run::{Scheduler, predict};
 pub use step::Step;
 pub use workflow::{
     Abort, ActiveOf, Change, ColumnOf, Compensation, Deadline, EventOf, IdOf, Never, RowOf,

@@ -86,6 +86,14 @@ impl Tx {
         )
     }
 
+    /// Says that the enclosing request's stored result holds data of this document, so that
+    /// [erasing](crate::admin::Action::Erase) the document erases that too. Call it in work that only
+    /// reads the row or changes it by SQL. Firing, creating and emitting say so by themselves.
+    pub fn mention<W: Workflow>(&self, id: impl Into<IdOf<W>>) -> Result<()> {
+        self.trace().add(W::NAME, &document_id::<W>(id)?.text);
+        Ok(())
+    }
+
     /// Writes an effect to a document's outbox, with no transition.
     pub async fn emit<W: Workflow>(&self, id: impl Into<IdOf<W>>, effect: W::Effect) -> Result<()> {
         let (engine, document) = (
@@ -94,6 +102,7 @@ impl Tx {
         );
         let (_turn, session) = (self.turn().await?, self.session());
         let document = engine.table.as_stored(session, document).await?;
+        self.trace().add(W::NAME, &document);
         let mut writes = Writes::default();
         let limit = self.context().limits.payload_bytes;
         writes

@@ -5,7 +5,7 @@ use super::queries::present;
 use crate::machine::OutcomeKind;
 use crate::store::unsettled::{self, Which, Why};
 use crate::store::{clock, occurrences, parked};
-use crate::{Error, IdOf, Metadata, Result, Time, Tx, Workflow, json};
+use crate::{IdOf, Metadata, Result, Time, Tx, Workflow, json};
 
 /// A command that waits for its document to move or to appear.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -101,33 +101,38 @@ impl<W: Workflow> Documents<W> {
     /// Records that a person has settled a fact, and takes it off the list. It moves no money, and
     /// the fact is never applied or compensated afterwards. Returns false if it is not on the list.
     pub async fn resolve(&self, id: i64, who: &str, why: &str) -> Result<bool> {
-        let resolution = serde_json::json!({ "who": who, "why": why });
-        let limit = self.0.context.limits.payload_bytes;
-        let resolution = json::to_string("the bytes of a resolution", &resolution, limit)?;
-        let resolve = async |tx: &Tx| {
-            let session = tx.session();
-            let Some((_, entry)) = unsettled::open(session, W::NAME, Which::WithId(id))
-                .await?
-                .pop()
-            else {
-                return Ok::<_, Error>(false);
-            };
-            // Until now its sender was free to report it again.
-            if entry.why.is_provisional() && !entry.occurrence.is_empty() {
-                let (document, occurrence) = (entry.document.clone(), entry.occurrence.clone());
-                let outcome = OutcomeKind::TooLate;
-                let settled = occurrences::Settled {
-                    workflow: W::NAME,
-                    document,
-                    occurrence,
-                    outcome,
-                };
-                if !occurrences::settle(session, settled).await? {
-                    return Ok(false);
-                }
-            }
-            unsettled::resolve(session, id, &entry, &resolution).await
-        };
+        let resolve = async |tx: &Tx| resolve_fact(tx, W::NAME, id, who, why).await;
         Tx::run(&self.0.context, resolve).await
     }
+}
+
+pub(crate) async fn resolve_fact(
+    tx: &Tx,
+    workflow: &'static str,
+    id: i64,
+    who: &str,
+    why: &str,
+) -> Result<bool> {
+    let resolution = serde_json::json!({ "who": who, "why": why });
+    let (session, limit) = (tx.session(), tx.context().limits.payload_bytes);
+    let resolution = json::to_string("the bytes of a resolution", &resolution, limit)?;
+    let Some((_, entry)) = unsettled::open(session, workflow, Which::WithId(id))
+        .await?
+        .pop()
+    else {
+        return Ok(false);
+    };
+    // Until now its sender was free to report it again.
+    if entry.why.is_provisional() && !entry.occurrence.is_empty() {
+        let settled = occurrences::Settled {
+            workflow,
+            document: entry.document.clone(),
+            occurrence: entry.occurrence.clone(),
+            outcome: OutcomeKind::TooLate,
+        };
+        if !occurrences::settle(session, settled).await? {
+            return Ok(false);
+        }
+    }
+    unsettled::resolve(session, id, &entry, &resolution).await
 }

@@ -118,7 +118,10 @@ pub(crate) async fn list(
         while listed.len() < limit as usize {
             let rows =
                 backlog::with_errors(session, queue, from, last.as_deref(), PAGE.into()).await?;
-            for entry in &rows {
+            // Describing an effect takes queries, and there may be very many dead ones to pass over.
+            let is_passed_over =
+                |entry: &Entry| which == Which::StillTried && entry.due_micros == NEVER;
+            for entry in rows.iter().filter(|entry| !is_passed_over(entry)) {
                 if listed.len() < limit as usize {
                     let items = describe(session, workflow, entry).await?.into_iter();
                     listed.extend(items.filter(|item| {
@@ -136,7 +139,7 @@ pub(crate) async fn list(
 }
 
 /// What is failing in one row: its first effect, or some of its timers.
-async fn describe(
+pub(crate) async fn describe(
     session: &Session,
     workflow: &str,
     entry: &Entry,

@@ -7,6 +7,7 @@ mod channel;
 mod check;
 mod clock;
 mod documents;
+mod dry_run;
 mod facts;
 pub(crate) mod failing;
 mod handlers;
@@ -18,6 +19,7 @@ mod relay;
 mod tenants;
 mod timer_queue;
 pub(crate) mod timers;
+mod untyped;
 mod waiting;
 mod workers;
 
@@ -34,12 +36,15 @@ pub use bulk::{Outcomes, Progress, Sweep};
 pub use channel::Channel;
 pub use check::{Checkup, Problem, ProblemKind};
 pub use documents::Documents;
+pub use dry_run::DryRun;
+pub(crate) use facts::resolve_fact;
 pub use facts::{Parked, Unsettled};
 pub use failing::{DeadLetter, Failing};
 pub use handlers::{Delivery, NextCommand, Notification};
 pub use prune::{Pruned, Retention};
 pub use queries::{Emitted, Transition, Untimely};
 pub use timers::Timer;
+pub(crate) use untyped::{Intervention, Untyped, WorkflowInfo};
 pub use workers::Workers;
 
 use crate::engine::{Engine, Runner, Scheduler};
@@ -58,7 +63,7 @@ pub struct Flow {
 
 /// A workflow without its types, for what is done to all of them.
 #[async_trait::async_trait]
-trait Registered: Send + Sync {
+trait Registered: Untyped {
     fn channels(&self) -> &[Arc<crate::store::outbox::Channel>];
 
     fn timer_queue(&self, kind: crate::store::timers::Kind) -> Arc<dyn crate::queue::Handler>;
@@ -146,6 +151,12 @@ impl Flow {
         let documents = Documents::new(runner);
         workflows.insert(W::NAME, Arc::new(documents.clone()));
         Ok(documents)
+    }
+
+    /// The registered workflows, in the order of their names.
+    pub(crate) fn untyped(&self) -> Vec<Arc<dyn Untyped>> {
+        let workflows = locked(&self.workflows);
+        workflows.values().map(|it| it.clone() as _).collect()
     }
 
     /// Runs `work` at most once for `key`, in one transaction with its receipt.

@@ -11,6 +11,7 @@ use super::service::Inner;
 use crate::guard::{Held, Leases, Taking};
 use crate::store::leases::{Kind, LeaseId};
 use crate::store::{Session, receipts};
+use crate::tx::Trace;
 use crate::{Error, Result};
 
 pub(super) async fn run(
@@ -40,13 +41,15 @@ pub(super) async fn run(
 }
 
 async fn handle(inner: impl Inner, request: &Admitted) -> Result<Response> {
-    let key = &request.key;
-    let response = request.handle(inner, DownstreamKey::of(key)).await;
+    let (key, trace) = (&request.key, Trace::default());
+    let handler = request.handle(inner, DownstreamKey::of(key));
+    let response = trace.collect(handler).await;
     if !reply::spends_key(&response) {
         return Ok(response);
     }
     let reply = Reply::read(response, request.context.limits.payload_bytes).await?;
-    let stored = (reply.head.as_str(), &*reply.body);
+    let documents = trace.json_from(0);
+    let stored = (reply.head.as_str(), &*reply.body, documents.as_str());
     let fingerprint = &request.keyed().fingerprint;
     let record =
         async |session: &Session| receipts::record(session, key, fingerprint, stored).await;

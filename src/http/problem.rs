@@ -91,6 +91,7 @@ impl From<Error> for Problem {
             Error::KeyReused | Error::TokenRejected | Error::Amount(_) | Error::Limit { .. } => {
                 told(StatusCode::UNPROCESSABLE_ENTITY)
             }
+            Error::Erased => told(StatusCode::GONE),
             Error::Refused(refusal) => {
                 Self::of_outcome(OutcomeKind::Refused).with("reason", refusal.reason().clone())
             }

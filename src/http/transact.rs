@@ -68,6 +68,7 @@ async fn handle(inner: impl Inner, request: &Admitted, tx: &Tx) -> Result<Ending
     });
     let mut reply = Reply::read(response, request.context.limits.payload_bytes).await?;
     let (head, body) = (std::mem::take(&mut reply.head), reply.body.to_vec());
-    receipts::complete(tx.session(), &request.key, head, body).await?;
+    let documents = tx.trace().json_from(0);
+    receipts::complete(tx.session(), &request.key, head, body, documents).await?;
     Ok(Ending::Commit(reply.into_response()))
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::tree::Node;
 use super::{Canonical, from_str, to_tree};
@@ -50,13 +51,75 @@ pub(crate) fn event_from_str<E: DeserializeOwned>(
     for place in tag_places(json) {
         for tag in names.into_iter().flat_map(spellings) {
             let mut renamed = json.to_owned();
-            renamed.replace_range(place.clone(), &serde_json::Value::from(tag).to_string());
+            renamed.replace_range(place.clone(), &Value::from(tag).to_string());
             if let Some(event) = from_str(&what, &renamed).ok().filter(&is_expected) {
                 return Ok(event);
             }
         }
     }
     Err(error)
+}
+
+/// The reverse of [`event_data`], for data that a person has typed. `null` counts as no data.
+pub(crate) fn event_from_data<E: Serialize + DeserializeOwned>(
+    data: &Value,
+    names: [&str; 2],
+    is_expected: impl Fn(&E) -> bool,
+) -> Result<E> {
+    let no_fields = Value::Object(Default::default());
+    let data = if data.is_null() { &no_fields } else { data };
+    let unfit = |why: &str| Error::Misuse(format!("the data does not fit `{}`: {why}", names[1]));
+    let tag_field = tag_field::<E>();
+    let tags = names.into_iter().flat_map(spellings);
+    let mut first_complaint = None;
+    for tagged in tags.flat_map(|tag| with_tag(data, tag, tag_field.as_deref())) {
+        match E::deserialize(&tagged).map_err(|error| error.to_string()) {
+            Ok(event) if is_expected(&event) => {
+                return match unused_field(data, &event_data(names, &event)?) {
+                    Some(name) => Err(unfit(&format!("it makes no use of `{name}`"))),
+                    None => Ok(event),
+                };
+            }
+            // A wrong spelling of the tag says nothing about the data.
+            Err(complaint) if !complaint.starts_with("unknown variant") => {
+                first_complaint.get_or_insert(complaint);
+            }
+            _ => {}
+        }
+    }
+    Err(unfit(first_complaint.as_deref().unwrap_or(
+        "serde has no variant of this name, or not with these values",
+    )))
+}
+
+/// The field that `#[serde(tag = …)]` names. serde shows it only by missing it in an empty object.
+fn tag_field<E: DeserializeOwned>() -> Option<String> {
+    let complaint = E::deserialize(serde_json::json!({})).err()?.to_string();
+    let field = complaint.strip_prefix("missing field `")?;
+    Some(field.strip_suffix('`')?.to_owned())
+}
+
+/// The forms in which serde may expect a variant that has this tag and this data.
+fn with_tag(data: &Value, tag: String, tag_field: Option<&str>) -> Vec<Value> {
+    match (tag_field, data.as_object()) {
+        (Some(tag_field), Some(fields)) => {
+            let mut fields = fields.clone();
+            fields.insert(tag_field.to_owned(), tag.into());
+            vec![fields.into()]
+        }
+        (None, Some(fields)) if fields.is_empty() => {
+            vec![serde_json::json!({ &tag: data }), tag.into()]
+        }
+        _ => vec![serde_json::json!({ tag: data })],
+    }
+}
+
+/// serde skips a field that it does not know, so a misspelt optional one would go unnoticed.
+fn unused_field<'a>(given: &'a Value, kept: &Canonical) -> Option<&'a String> {
+    let kept = super::for_listing(&kept.written);
+    let mut fields = given.as_object()?.iter();
+    let unused = fields.find(|(name, value)| !value.is_null() && kept.get(name).is_none());
+    unused.map(|(name, _)| name)
 }
 
 /// Where serde puts a tag: the whole text, an object's first key, or that key's value.

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub(crate) use self::columns::columns;
-pub(crate) use self::event::{event_data, event_from_str};
+pub(crate) use self::event::{event_data, event_from_data, event_from_str};
 use self::serializer::{Fault, MAX_DEPTH};
 use self::tree::Node;
 pub(crate) use self::unknown_fields::decode_whole;

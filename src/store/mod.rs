@@ -23,6 +23,7 @@ pub(crate) use document_id::{DocumentId, value_text, whole_number};
 pub(crate) use sql::{Row, Sql, sql};
 pub(crate) use tables::writes::{Assumptions, Mark, Writes};
 pub(crate) use tables::{
-    backlog, changes, checkpoints, delete_records, documents, due, history, leases, occurrences,
-    outbox, parked, receipts, rows, summaries, timers, unsettled, untimely,
+    actions, activity, backlog, changes, checkpoints, delete_records, documents, due, erasure,
+    history, leases, occurrences, outbox, overdue, parked, receipts, refusals, rows, search, story,
+    summaries, timers, unsettled, untimely,
 };

@@ -8,6 +8,7 @@ pub(crate) mod once;
 mod registry;
 mod retry;
 mod savepoint;
+mod trace;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -25,6 +26,7 @@ pub use once::{Once, Receipt};
 pub(crate) use registry::Registry;
 pub(crate) use retry::{Retry, backoff};
 pub use savepoint::Savepoint;
+pub(crate) use trace::Trace;
 
 use crate::store::{LockWait, Session};
 use crate::{Error, OutcomeKind, Result, locked};
@@ -56,6 +58,7 @@ pub struct Tx(Arc<Level>);
 struct Level {
     context: Arc<Context>,
     session: Arc<Session>,
+    trace: Trace,
     parent: Option<Arc<Level>>,
     depth: usize,
     nest: Nest,
@@ -138,6 +141,7 @@ impl Tx {
         Self(Arc::new(Level {
             context: context.clone(),
             session: Arc::new(session),
+            trace: Trace::ambient().unwrap_or_default(),
             parent: None,
             depth: 0,
             nest: Nest {
@@ -171,6 +175,11 @@ impl Tx {
     /// any document's `apply`.
     pub(crate) fn detached(context: &Arc<Context>) -> Self {
         Self::applying(context, context.store.detached(), Some(Default::default()))
+    }
+
+    /// A `Tx` on a connection that is in no transaction, for the engine's reads in a dry run.
+    pub(crate) async fn reading(context: &Arc<Context>) -> Result<Self> {
+        Ok(Self::new(context, context.reader().await?))
     }
 
     /// Whether nothing has been asked of a detached `Tx`.
@@ -309,6 +318,7 @@ impl Tx {
         Ok(Self(Arc::new(Level {
             context: self.0.context.clone(),
             session: self.0.session.clone(),
+            trace: self.0.trace.clone(),
             parent: Some(self.0.clone()),
             depth,
             nest,
@@ -368,6 +378,10 @@ impl Tx {
 
     pub(crate) fn session(&self) -> &Session {
         &self.0.session
+    }
+
+    pub(crate) fn trace(&self) -> &Trace {
+        &self.0.trace
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {

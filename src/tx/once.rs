@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Context, Nest, Retry, Tx, fingerprint};
 use crate::store::clock;
-use crate::store::receipts::{self, Claim, FORMAT_2, Fingerprint, Stored};
+use crate::store::receipts::{self, Claim, ERASED, FORMAT_2, Fingerprint, Stored};
 use crate::{Error, Key, Result, Time, json};
 
 /// The result of work that runs once for its key.
@@ -113,7 +113,7 @@ impl Keyed {
         )
     }
 
-    /// Fails unless the receipt is for the same request.
+    /// Fails unless the receipt is for the same request, and still has its result.
     pub fn matches(&self, receipt: &Stored) -> Result<()> {
         let is_same = receipt.fingerprint == self.fingerprint
             || match self.also_matches {
@@ -122,10 +122,13 @@ impl Keyed {
                 #[cfg(feature = "http")]
                 AlsoMatches::Everything => true,
             };
-        if is_same {
-            Ok(())
-        } else {
-            Err(Error::KeyReused)
+        match self.also_matches {
+            _ if !is_same => Err(Error::KeyReused),
+            // A webhook's sender needs no more than to hear that it arrived.
+            #[cfg(feature = "http")]
+            AlsoMatches::Everything => Ok(()),
+            _ if (receipt.result.as_str(), &*receipt.body) == ERASED => Err(Error::Erased),
+            _ => Ok(()),
         }
     }
 
@@ -154,6 +157,10 @@ impl Keyed {
                 is_replay: true,
             });
         }
+        let start = tx.trace().end();
+        for (workflow, document) in tx.documents_being_applied() {
+            tx.trace().add(workflow, &document);
+        }
         let value = work(tx).await?;
         let result = json::to_string(
             "the bytes of a stored result",
@@ -162,7 +169,8 @@ impl Keyed {
         )?;
         // A result that cannot be read back would fail every replay, so it must not commit.
         json::from_str::<T>("the result of this work", &result)?;
-        receipts::complete(tx.session(), &self.key, result, FORMAT_2.to_vec()).await?;
+        let (body, documents) = (FORMAT_2.to_vec(), tx.trace().json_from(start));
+        receipts::complete(tx.session(), &self.key, result, body, documents).await?;
         Ok(Once {
             value,
             is_replay: false,

@@ -8,6 +8,7 @@
 #[macro_use]
 mod support;
 
+mod admin;
 mod background;
 mod engine;
 mod facts;

@@ -17,7 +17,7 @@ use crate::store::changes::RowChange;
 use crate::store::documents::{AnyRow, Found, position};
 use crate::store::history::{self, Tally};
 use crate::store::timers::{self, Timers};
-use crate::store::{clock, occurrences, summaries, unsettled, untimely};
+use crate::store::{clock, occurrences, refusals, summaries, unsettled, untimely};
 use crate::tx::Compensated;
 
 /// A command's outcome, with what the work that sent it needs to know.
@@ -238,6 +238,7 @@ impl Plan<'_> {
         let receipt = keyed
             .map(|_| binding.encode_outcome(&outcome, limit))
             .transpose()?;
+        let refusal = refused_request(command, id, &outcome, now_micros)?;
         if outcome.is_parked() {
             self.park(
                 command,
@@ -255,6 +256,7 @@ impl Plan<'_> {
         self.writes
             .effects
             .extend(effects.into_iter().chain(notifications));
+        self.writes.refusals.extend(refusal);
         if let Origin::Parked { id, .. } = &command.origin
             && kind.spends_key()
         {
@@ -273,13 +275,37 @@ impl Plan<'_> {
         recorder.occurrence(kind);
         recorder.sequence(kind);
         if let Some((keyed, result)) = keyed.zip(receipt) {
-            self.spend(keyed, result, now_micros);
+            self.spend(keyed, Some((W::NAME, id.clone())), result, now_micros);
         }
         Ok(Judged {
             outcome,
             is_made_good,
         })
     }
+}
+
+/// The record of a refusal, unless it is a fact's or a timer's. Those have records of their own.
+fn refused_request<W: Workflow>(
+    command: &Command<W>,
+    document: &Arc<str>,
+    outcome: &OutcomeOf<W>,
+    at_micros: i64,
+) -> Result<Option<refusals::RefusedRequest>> {
+    let (Outcome::Refused { reason, state, .. }, Action::Event(_), None) =
+        (outcome, &command.action, &command.occurrence)
+    else {
+        return Ok(None);
+    };
+    Ok(Some(refusals::RefusedRequest {
+        workflow: W::NAME,
+        document: document.clone(),
+        event: command.action.name(),
+        reason: crate::json::to_string("a refusal", reason, usize::MAX)?,
+        state: command.engine.binding.stored(*state).to_owned(),
+        data: command.data.clone(),
+        metadata: command.metadata.json.clone(),
+        at_micros,
+    }))
 }
 
 /// Adds each part of a decision both to the writes and to the document's memory, where the
@@ -348,6 +374,7 @@ impl<W: Workflow> Recorder<'_, '_, W> {
                     data: data(),
                     metadata: metadata(),
                     at_micros,
+                    request: self.plan.request.number,
                 };
                 // Before the rows of its links, so that a cause has a lower id than what it caused.
                 self.plan.writes.history.insert(start.writes.history, entry);

@@ -65,6 +65,7 @@ struct New<W: Workflow> {
     metadata: Arc<EncodedMetadata>,
     changes_before: usize,
     rank: usize,
+    request: usize,
     now_micros: i64,
 }
 
@@ -130,6 +131,7 @@ impl Plan<'_> {
             metadata: create.metadata.clone(),
             changes_before: start.writes.rows,
             rank: start.new_documents - self.request.first_new_document,
+            request: self.request.number,
             now_micros,
         };
         if !self.is_looking_ahead {
@@ -152,7 +154,7 @@ impl Plan<'_> {
             return self.refuse_create(create, &reason, now_micros);
         }
         if let Some(keyed) = &create.keyed {
-            self.spend(keyed, String::new(), now_micros);
+            self.spend(keyed, None, String::new(), now_micros);
         }
         Ok(Answer::Inserting(start.new_documents))
     }
@@ -172,7 +174,7 @@ impl Plan<'_> {
             };
             let result =
                 json::to_string("the bytes of a refusal", &stored, self.limits.payload_bytes)?;
-            self.spend(keyed, result, now_micros);
+            self.spend(keyed, None, result, now_micros);
         }
         Ok(Answer::Refused(Refusal::error(W::NAME, refused)))
     }
@@ -257,6 +259,7 @@ impl<W: Workflow> NewDocument for New<W> {
             data: "{}".into(),
             metadata: self.metadata.json.clone(),
             at_micros: self.now_micros,
+            request: self.request,
         };
         writes.history.push(entry);
         let timeouts = binding.timers_on_entering(row.model(), initial, self.now_micros);
@@ -293,6 +296,7 @@ impl<W: Workflow> NewDocument for New<W> {
                 key,
                 fingerprint,
                 result,
+                document: Some((workflow, document.clone())),
             });
         }
         Ok(())

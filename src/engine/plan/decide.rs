@@ -412,6 +412,13 @@ impl<W: Workflow> Judge<'_, W> {
             .ruling(OutcomeKind::Refused)
             .filter(|_| command.occurrence.is_some())
         {
+            // Its reason has been erased. A new record would bring the erased data back.
+            if ruling.reason.is_empty() {
+                return Ok(Decision {
+                    is_made_good: true,
+                    ..Decision::only(self.too_late(ruling.uncertain))
+                });
+            }
             let reason =
                 json::from_str("the refusal recorded for this occurrence", &ruling.reason)?;
             return self.turn_away(event, verdict, &past, Some(reason));

@@ -81,6 +81,8 @@ pub(crate) struct Plan<'a> {
 /// How far the request that is being judged has got, and where its part of the plan begins.
 #[derive(Default)]
 struct CurrentRequest {
+    /// Tells its history rows from those of the other requests.
+    number: usize,
     links_followed: usize,
     first_change: usize,
     first_new_document: usize,
@@ -128,6 +130,7 @@ impl<'a> Plan<'a> {
     pub fn judge(&mut self, request: &Arc<dyn Request>) -> Result<Answer, Stop> {
         let checkpoint = self.checkpoint();
         self.request = CurrentRequest {
+            number: self.request.number + 1,
             links_followed: 0,
             first_change: checkpoint.writes.rows,
             first_new_document: checkpoint.new_documents,
@@ -147,12 +150,13 @@ impl<'a> Plan<'a> {
         answer
     }
 
-    /// Has a request ask for what it will probably need, and plans nothing. This is for one that
-    /// waits behind another for the same document, and would otherwise cost a wave of its own.
-    pub fn look_ahead(&mut self, request: &Arc<dyn Request>) {
+    /// Judges a request, and plans nothing. This is for a dry run, and to have a request that waits
+    /// behind another for the same document ask for what it will need, which saves it a wave.
+    pub fn look_ahead(&mut self, request: &Arc<dyn Request>) -> Result<Answer, Stop> {
         self.is_looking_ahead = true;
-        _ = self.judge(request);
+        let answer = self.judge(request);
         self.is_looking_ahead = false;
+        answer
     }
 
     fn replay_or_judge(&mut self, request: &Arc<dyn Request>) -> Result<Answer, Stop> {
@@ -178,7 +182,13 @@ impl<'a> Plan<'a> {
 
     /// Spends the key of the current request, as the last thing that it does. An empty `result`
     /// only keeps later requests off the key, and the receipt is written when the result is known.
-    fn spend(&mut self, keyed: &Keyed, result: String, now_micros: i64) {
+    fn spend(
+        &mut self,
+        keyed: &Keyed,
+        document: Option<(&'static str, Arc<str>)>,
+        result: String,
+        now_micros: i64,
+    ) {
         if self.is_looking_ahead {
             return;
         }
@@ -195,6 +205,7 @@ impl<'a> Plan<'a> {
                 key,
                 fingerprint,
                 result,
+                document,
             });
         }
     }

@@ -87,6 +87,10 @@ async fn is_spent(context: &Arc<Context>, request: &dyn Request) -> bool {
 
 /// Runs a request as a part of other work. If it fails, it has written nothing or broken the `Tx`.
 pub(crate) async fn nested(tx: &Tx, request: Arc<dyn Request>) -> Result<Answer> {
+    // Even a command that writes nothing makes the enclosing work's result one about its document.
+    if !request.is_create() {
+        tx.trace().add(request.workflow(), request.document());
+    }
     let mut refusals = Vec::new();
     loop {
         let nest = Nest {

@@ -15,6 +15,10 @@ use crate::{Error, Key, Result, Tx};
 /// Each level of links may need its row, its past and its parked commands, one after another.
 const WAVES_FOR_EACH_LEVEL: usize = 8;
 
+pub(super) fn most_waves(limits: &crate::Limits) -> usize {
+    WAVES_FOR_EACH_LEVEL.saturating_mul(limits.nesting.max(1))
+}
+
 /// Those for one document must be next to each other. `can_start_again` says that the transaction
 /// is onceflow's and holds nothing else, so a lost race costs only a retry.
 pub(super) async fn judge_all(
@@ -27,7 +31,7 @@ pub(super) async fn judge_all(
     let is_optimistic = can_start_again || session.dialect.traits().has_one_writer;
     first_wave(tx, plan, requests, is_optimistic).await?;
     let mut answers: Vec<_> = requests.iter().map(|_| Err(Stop::Unread)).collect();
-    let mut waves_left = WAVES_FOR_EACH_LEVEL.saturating_mul(tx.context().limits.nesting.max(1));
+    let mut waves_left = most_waves(&tx.context().limits);
     while judge_each(plan, requests, &mut answers) && waves_left > 0 {
         // A sibling transaction may hold a linked row, and it is about to commit.
         let lock = if session.wait == Some(LockWait::Never) {
@@ -95,7 +99,7 @@ fn judge_each(
             .map(|_| &answers[index - 1]);
         answers[index] = match earlier {
             Some(Err(Stop::Unread)) => {
-                plan.look_ahead(request);
+                _ = plan.look_ahead(request);
                 Err(Stop::Unread)
             }
             Some(Err(Stop::Held | Stop::CannotShare(_))) => Err(Stop::CannotShare(None)),
@@ -190,7 +194,7 @@ async fn lock_if_all_are_new(
 
 /// Locks table after table, in the same order in every transaction. The rows of `take` and `give`
 /// come last: they are the most contended, and nothing further depends on them.
-async fn lock_rows(tx: &Tx, cache: &mut Cache, lock: Lock) -> Result<()> {
+pub(super) async fn lock_rows(tx: &Tx, cache: &mut Cache, lock: Lock) -> Result<()> {
     let wants_documents = cache.tables.iter().any(|table| table.wants_documents);
     let mut tables: Vec<_> = cache
         .tables
@@ -310,7 +314,7 @@ async fn refuse_stale_absence(tx: &Tx, cache: &TableCache, absent: &[&DocumentId
 }
 
 /// Everything that is not a row to lock. Each kind takes one statement for all the requests.
-async fn read_the_rest(session: &Session, cache: &mut Cache) -> Result<()> {
+pub(super) async fn read_the_rest(session: &Session, cache: &mut Cache) -> Result<()> {
     if cache.now_micros.is_wanted() {
         cache.saw_time(Some(session.now().await?));
     }

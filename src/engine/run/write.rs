@@ -103,6 +103,21 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
             },
         };
     }
+    if !session.is_shared() {
+        let moved = plan
+            .writes
+            .history
+            .iter()
+            .map(|row| (row.workflow, &row.document));
+        let turned_away = plan
+            .writes
+            .untimely
+            .iter()
+            .map(|row| (row.workflow, &row.document));
+        for (workflow, document) in moved.chain(turned_away) {
+            tx.trace().add(workflow, document);
+        }
+    }
     std::mem::take(&mut plan.writes)
         .send(session, &assumed, now_micros)
         .await?;

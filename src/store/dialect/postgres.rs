@@ -25,6 +25,7 @@ const TRAITS: Traits = Traits {
          AND COALESCE(state, '') NOT LIKE 'idle%'",
     ),
     current_schema: Some("SELECT CAST(current_schema() AS text)"),
+    indexes_serials: false,
     is_blind_to_new_rows: Some(
         "SELECT 1 WHERE current_setting('transaction_isolation') NOT LIKE 'read %'",
     ),

@@ -40,6 +40,8 @@ pub(crate) struct Traits {
     pub needs_index_hints: bool,
     /// A table's serial column is its whole primary key.
     pub serial_is_key: bool,
+    /// A table's serial column has an index that starts with it.
+    pub indexes_serials: bool,
     /// An UPDATE's count includes the rows whose values stay the same.
     pub counts_unchanged_rows: bool,
     /// `INSERT … RETURNING` works.
@@ -78,6 +80,7 @@ impl Traits {
         matches_text_loosely: false,
         needs_index_hints: false,
         serial_is_key: false,
+        indexes_serials: true,
         counts_unchanged_rows: true,
         returns_inserted_rows: true,
         has_on_conflict: true,

@@ -7,7 +7,7 @@ use crate::store::sets::{Insert, Keys};
 use crate::store::{Dialect, Row, Session, Sql, sql};
 
 const TABLE: &str = "onceflow_history";
-const COLUMNS: &[&str; 10] = &[
+const COLUMNS: &[&str; 11] = &[
     "workflow",
     "document",
     "cause",
@@ -18,7 +18,11 @@ const COLUMNS: &[&str; 10] = &[
     "data",
     "metadata",
     "at_micros",
+    "links",
 ];
+
+/// One command may link to a thousand documents, and each of their rows names the others.
+const MOST_LINKS: usize = 32;
 
 /// What moved a document.
 #[derive(
@@ -59,6 +63,8 @@ pub(crate) struct Entry {
     pub data: String,
     pub metadata: String,
     pub at_micros: i64,
+    /// Among rows that are written together, those of one request have the same number. It is not stored.
+    pub request: usize,
 }
 
 /// How often a document took one edge.
@@ -89,7 +95,8 @@ impl Tally {
 }
 
 pub(super) fn insert(dialect: &dyn Dialect, entries: Vec<Entry>) -> Vec<Sql> {
-    let row = |entry: Entry| {
+    let links = links(&entries);
+    let row = |(entry, links): (Entry, String)| {
         [
             entry.workflow.into(),
             (&*entry.document).into(),
@@ -101,9 +108,31 @@ pub(super) fn insert(dialect: &dyn Dialect, entries: Vec<Entry>) -> Vec<Sql> {
             entry.data.into(),
             entry.metadata.into(),
             entry.at_micros.into(),
+            links.into(),
         ]
     };
-    Insert::rows(dialect, TABLE, COLUMNS, entries.into_iter().map(row))
+    Insert::rows(
+        dialect,
+        TABLE,
+        COLUMNS,
+        entries.into_iter().zip(links).map(row),
+    )
+}
+
+/// For each entry, the other documents that its request moves or creates. It is empty if there are none.
+fn links(entries: &[Entry]) -> Vec<String> {
+    let mut order: Vec<_> = (0..entries.len()).collect();
+    order.sort_by_key(|&at| entries[at].request);
+    let document = |at: usize| (entries[at].workflow, &*entries[at].document);
+    let mut links = vec![String::new(); entries.len()];
+    for request in order.chunk_by(|&a, &b| entries[a].request == entries[b].request) {
+        for &own in request.iter().filter(|_| request.len() > 1) {
+            let others = request.iter().map(|&at| document(at));
+            let others = others.filter(|other| *other != document(own));
+            links[own] = super::receipts::documents_json(others.take(MOST_LINKS));
+        }
+    }
+    links
 }
 
 /// A query that finds a row if one of these documents has any history.
@@ -126,7 +155,7 @@ pub(crate) async fn of_document(
     workflow: &'static str,
     document: &str,
 ) -> Result<Vec<Entry>> {
-    let list = COLUMNS[1..].join(", ");
+    let list = COLUMNS[1..10].join(", ");
     let select =
         format!("SELECT {list} FROM {TABLE} WHERE workflow = ? AND document = ? ORDER BY id");
     let entries = session.read(sql!(select + session.latest(), workflow, document), |row| {
@@ -141,6 +170,7 @@ pub(crate) async fn of_document(
             data: row.text()?,
             metadata: row.text()?,
             at_micros: row.get()?,
+            request: 0,
         })
     });
     entries.await

@@ -1,17 +1,24 @@
 //! A file for each of onceflow's tables. `documents`, `changes` and `rows` work on the application's.
 
+pub(crate) mod actions;
+pub(crate) mod activity;
 pub(crate) mod backlog;
 pub(crate) mod changes;
 pub(crate) mod checkpoints;
 pub(crate) mod documents;
 pub(crate) mod due;
+pub(crate) mod erasure;
 pub(crate) mod history;
 pub(crate) mod leases;
 pub(crate) mod occurrences;
 pub(crate) mod outbox;
+pub(crate) mod overdue;
 pub(crate) mod parked;
 pub(crate) mod receipts;
+pub(crate) mod refusals;
 pub(crate) mod rows;
+pub(crate) mod search;
+pub(crate) mod story;
 pub(crate) mod summaries;
 pub(crate) mod timers;
 pub(crate) mod unsettled;
@@ -43,6 +50,8 @@ pub(crate) async fn delete_records(
         "unsettled",
         "delivered",
         "summaries",
+        "refusals",
+        "actions",
     ] {
         let (table, rest) = (
             format!("onceflow_{table}"),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
@@ -12,14 +13,17 @@ use crate::{Error, Result};
 
 const TABLE: &str = "onceflow_receipts";
 const KEY: &[Field] = &[Field::plain("source"), Field::plain("seq")];
-const COLUMNS: &[&str; 6] = &[
+const COLUMNS: &[&str; 7] = &[
     "source",
     "seq",
     "fingerprint",
     "result",
     "body",
     "at_micros",
+    "documents",
 ];
+/// A replay needs all but the documents.
+const TO_REPLAY: usize = 6;
 
 /// Who asks, and their id for this request. Each part is 1 to 255 bytes, compared exactly.
 ///
@@ -54,6 +58,16 @@ pub(crate) type Fingerprint = [u8; 32];
 /// some requests in another way.
 pub(crate) const FORMAT_2: &[u8] = b"2";
 
+/// The `result` and `body` of a receipt whose result has been erased. No other receipt has both.
+pub(crate) const ERASED: (&str, &[u8]) = ("null", b"erased");
+
+/// A list of workflows and ids, as `documents` here and `links` in the history hold it.
+pub(crate) fn documents_json<'a>(
+    documents: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> String {
+    serde_json::to_string(&Vec::from_iter(documents)).unwrap_or_default()
+}
+
 #[derive(Clone)]
 pub(crate) struct Stored {
     pub fingerprint: Vec<u8>,
@@ -68,6 +82,8 @@ pub(crate) struct New {
     pub key: Key,
     pub fingerprint: Fingerprint,
     pub result: String,
+    /// The workflow and id of the document that it was for, unless a create was refused.
+    pub document: Option<(&'static str, Arc<str>)>,
 }
 
 pub(crate) enum Claim {
@@ -95,7 +111,12 @@ pub(crate) async fn find(
     if keys.is_empty() {
         return Ok(HashMap::new());
     }
-    let select = select(session.dialect, &COLUMNS.join(", "), keys, ending);
+    let select = select(
+        session.dialect,
+        &COLUMNS[..TO_REPLAY].join(", "),
+        keys,
+        ending,
+    );
     session.read(select, read).await
 }
 
@@ -104,7 +125,7 @@ pub(crate) async fn find_with_time(
     session: &Session,
     keys: &[&Key],
 ) -> Result<(HashMap<Key, Stored>, Option<i64>)> {
-    let mut select = select(session.dialect, &COLUMNS.join(", "), keys, "");
+    let mut select = select(session.dialect, &COLUMNS[..TO_REPLAY].join(", "), keys, "");
     // No key is empty, so this row cannot be taken for a receipt.
     let (empty, no_bytes) = (|| session.dialect.exact(""), Vec::<u8>::new);
     let time = format!(" UNION ALL SELECT ?, ?, ?, '', ?, {}", session.now_sql());
@@ -142,6 +163,7 @@ pub(super) fn insert(dialect: &dyn Dialect, mut receipts: Vec<New>, now: i64) ->
                    key,
                    fingerprint,
                    result,
+                   document,
                }| {
         let (source, seq) = (dialect.exact(&key.source), dialect.exact(&key.seq));
         [
@@ -151,6 +173,7 @@ pub(super) fn insert(dialect: &dyn Dialect, mut receipts: Vec<New>, now: i64) ->
             result.into(),
             FORMAT_2.into(),
             now.into(),
+            documents_json(document.iter().map(|(workflow, id)| (*workflow, &**id))).into(),
         ]
     };
     Insert::rows(dialect, TABLE, COLUMNS, receipts.into_iter().map(row))
@@ -168,7 +191,7 @@ pub(crate) async fn claim(
     let mut insert = sql!(
         format!(
             "INSERT INTO {TABLE} ({}) SELECT ?, ?, ?, '', '', {}",
-            COLUMNS.join(", "),
+            COLUMNS[..TO_REPLAY].join(", "),
             session.now_sql()
         ),
         dialect.exact(&key.source),
@@ -232,15 +255,17 @@ pub(crate) async fn complete(
     key: &Key,
     result: String,
     body: Vec<u8>,
+    documents: String,
 ) -> Result<()> {
     let (source, seq) = (
         session.dialect.exact(&key.source),
         session.dialect.exact(&key.seq),
     );
     let update = format!(
-        "UPDATE {TABLE} SET result = ?, body = ? WHERE source = ? AND seq = ? AND result = ''"
+        "UPDATE {TABLE} SET result = ?, body = ?, documents = ? \
+         WHERE source = ? AND seq = ? AND result = ''"
     );
-    match session.execute(sql!(update, result, body, source, seq)).await? {
+    match session.execute(sql!(update, result, body, documents, source, seq)).await? {
         1 => Ok(()),
         _ => Err(session.break_with(Error::Misuse(
             "the work has hidden its own receipt; if it changes `search_path`, it must change that \
@@ -256,17 +281,18 @@ pub(crate) async fn record(
     session: &Session,
     key: &Key,
     fingerprint: &Fingerprint,
-    (result, body): (&str, &[u8]),
+    (result, body, documents): (&str, &[u8], &str),
 ) -> Result<bool> {
     let (dialect, columns) = (session.dialect, COLUMNS.join(", "));
     let now = session.now_sql();
     let insert = sql!(
-        format!("INSERT INTO {TABLE} ({columns}) VALUES (?, ?, ?, ?, ?, {now})"),
+        format!("INSERT INTO {TABLE} ({columns}) VALUES (?, ?, ?, ?, ?, {now}, ?)"),
         dialect.exact(&key.source),
         dialect.exact(&key.seq),
         fingerprint.to_vec(),
         result,
         body,
+        documents,
     );
     session.insert_if_absent(insert).await
 }

@@ -96,18 +96,15 @@ pub(crate) fn insert(dialect: &dyn Dialect, entries: Vec<Entry>) -> Vec<Sql> {
 /// Which of the open entries to read.
 pub(crate) enum Which<'a> {
     Oldest(i64),
+    /// After this id, at most this many.
+    After(i64, i64),
     WithId(i64),
     OfDocument(&'a str),
 }
 
-/// Entries that nobody has resolved, each with its id. A provisional one is left out once its
+/// Starts a SELECT of the entries that nobody has resolved. A provisional one is left out once its
 /// fact has been reported again.
-pub(crate) async fn open(
-    session: &Session,
-    workflow: &'static str,
-    which: Which<'_>,
-) -> Result<Vec<(i64, Entry)>> {
-    let list = COLUMNS[1..8].join(", ");
+fn select_open(list: &str, workflow: &str) -> Sql {
     let provisional = Why::PROVISIONAL.map(<&str>::from).join("', '");
     let [is_settled, is_parked] = ["onceflow_occurrences", "onceflow_parked"].map(|table| {
         format!(
@@ -116,12 +113,28 @@ pub(crate) async fn open(
         )
     });
     let select = format!(
-        "SELECT id, {list} FROM {TABLE} u WHERE workflow = ? AND resolved_micros = 0 \
+        "SELECT {list} FROM {TABLE} u WHERE workflow = ? AND resolved_micros = 0 \
          AND NOT (why IN ('{provisional}') AND occurrence <> '' AND ({is_settled} OR {is_parked}))"
     );
-    let mut select = sql!(select, workflow);
+    sql!(select, workflow)
+}
+
+pub(crate) async fn count_open(session: &Session, workflow: &str) -> Result<i64> {
+    let count = select_open("COUNT(*)", workflow);
+    let counts: Vec<i64> = session.read(count, |row| row.get()).await?;
+    Ok(counts.iter().sum())
+}
+
+/// Open entries, each with its id.
+pub(crate) async fn open(
+    session: &Session,
+    workflow: &'static str,
+    which: Which<'_>,
+) -> Result<Vec<(i64, Entry)>> {
+    let mut select = select_open(&format!("id, {}", COLUMNS[1..8].join(", ")), workflow);
     select.append(match which {
         Which::Oldest(limit) => sql!(" ORDER BY id LIMIT ?", limit),
+        Which::After(id, limit) => sql!(" AND id > ? ORDER BY id LIMIT ?", id, limit),
         Which::WithId(id) => sql!(" AND id = ?", id),
         Which::OfDocument(document) => sql!(" AND document = ?", document),
     });

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::changes::{self, Guarded, RowChange};
 use super::documents::Table;
 use super::{
-    history, leases, occurrences, outbox, parked, receipts, summaries, timers, unsettled, untimely,
+    history, leases, occurrences, outbox, parked, receipts, refusals, summaries, timers, unsettled,
+    untimely,
 };
 use crate::store::{Dialect, Session, Shape, Sql, sql};
 use crate::{Error, Result};
@@ -46,6 +47,7 @@ writes! {
     occurrences: occurrences::Settled,
     untimely: untimely::Record,
     unsettled: unsettled::Entry,
+    refusals: refusals::RefusedRequest,
     effects: outbox::New,
     /// The last for each document counts.
     timers: timers::Change,
@@ -161,6 +163,7 @@ impl Writes {
         own.extend(occurrences::insert(dialect, self.occurrences));
         own.extend(untimely::insert(dialect, self.untimely));
         own.extend(unsettled::insert(dialect, self.unsettled));
+        own.extend(refusals::save(dialect, self.refusals));
         own.extend(history::insert(dialect, self.history));
         own.extend(outbox::insert(dialect, self.effects, now));
         own.extend(timers::write(dialect, self.timers));

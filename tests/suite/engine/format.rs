@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use onceflow::OutcomeKind::*;
+use onceflow::admin::{Action, Admin, Paging, Signature};
 use onceflow::{Documents, Error, Flow, Outcome, StateMachine, Step, Time, Workflow};
 use sea_orm::entity::prelude::*;
 use sea_orm::{DbBackend, Statement};
@@ -17,6 +18,7 @@ use crate::support::Db;
 
 on_each_database!(
     a_later_application_opens_format_1,
+    an_operator_reads_and_erases_format_1,
     a_later_application_opens_format_2,
     today_writes_what_the_dump_holds,
     two_versions_share_a_database
@@ -342,6 +344,27 @@ async fn a_later_application_opens_format_1(db: &Db) {
         orders.history(3).await.unwrap()[1].event.as_deref(),
         Some("expire")
     );
+}
+
+async fn an_operator_reads_and_erases_format_1(db: &Db) {
+    load(db, 1).await;
+    db.flow.migrate().await.unwrap();
+    let orders = db.flow.register(NewOrders).unwrap();
+    deliver(&db.flow, &orders).await;
+    let admin = Admin::new(&db.flow);
+    let story = async || {
+        let story = admin.story("order", "1", &Paging::default()).await;
+        json!(story.unwrap().unwrap().entries).to_string()
+    };
+    let before = story().await;
+    assert!(before.contains("bank") && before.contains("Confirm"));
+    let (id, who, why) = ("1", "ada", "they asked");
+    let erase = admin.act("order", "1", &Action::Erase, Signature { id, who, why });
+    _ = erase.await.unwrap();
+    let after = story().await;
+    assert!(after.contains("paid") && !after.contains("bank") && !after.contains("Confirm"));
+    let retry = orders.fire(1, settle(LARGE)).key("bank", 0).owner(1);
+    assert!(retry.await.unwrap().is_replay());
 }
 
 async fn a_later_application_opens_format_2(db: &Db) {

@@ -1,0 +1,312 @@
+//! Everything that needs a person.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{Admin, Page, Paging};
+use crate::flow::failing::{self, Remedy, Which};
+use crate::json::for_listing;
+use crate::store::timers::{Kind, Timers};
+use crate::store::{Session, backlog, clock, due, outbox, overdue, unsettled};
+use crate::{Failing, Result, Time, Tx, Why};
+
+/// Workers that are only busy take a timer well within this.
+const OVERDUE_AFTER: Duration = Duration::from_mins(1);
+const MOST_RETRIED_AT_ONCE: u32 = 1000;
+
+/// Why something needs a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ProblemKind {
+    /// A fact was neither applied nor compensated. [`Resolve`](super::Action::Resolve) it.
+    UnsettledFact,
+    /// An effect or a timer will not be tried again until someone retries or discards it.
+    DeadLetter,
+    /// The last try of an effect or a timer failed, and it will be tried again.
+    Failing,
+    /// A timer was due over a minute ago, and no worker has taken it.
+    OverdueTimer,
+}
+
+impl ProblemKind {
+    /// Every kind, in the order in which they are listed.
+    pub const ALL: &[Self] = &[
+        Self::UnsettledFact,
+        Self::DeadLetter,
+        Self::Failing,
+        Self::OverdueTimer,
+    ];
+}
+
+/// A fact, an effect or a timer that needs a person.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// Why it needs one.
+    pub kind: ProblemKind,
+    /// The workflow's name.
+    pub workflow: &'static str,
+    /// The document's id. The document may not exist.
+    pub document: String,
+    /// Names it to an [`Action`](super::Action).
+    pub id: String,
+    /// A fact's event, a timer's name, or an effect's channel, which is empty for the default one.
+    pub name: String,
+    /// A fact's data, or the effect.
+    pub data: Value,
+    /// For an effect, its id.
+    pub effect_id: Option<Uuid>,
+    /// For a fact, why onceflow could not settle it.
+    pub why: Option<Why>,
+    /// Why the last try failed.
+    pub error: Option<String>,
+    /// How many tries have failed.
+    pub failures: u64,
+    /// When a fact was reported, an overdue timer was due, or what is failing is tried next.
+    pub at: Option<Time>,
+}
+
+/// How much of one workflow is waiting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The number of problems of every kind. A document's timers count as one.
+    pub problems: BTreeMap<ProblemKind, u64>,
+    /// Effects that have not been delivered.
+    pub pending_effects: u64,
+    /// The age of the oldest of those.
+    pub effect_lag: Duration,
+}
+
+/// The last problem of a page.
+#[derive(Serialize, Deserialize)]
+struct LastProblem {
+    kind: ProblemKind,
+    workflow: String,
+    document: String,
+    id: String,
+}
+
+impl Admin {
+    /// The problems of one kind, or of all, in every workflow: by kind, and then by workflow.
+    pub async fn problems(
+        &self,
+        kind: Option<ProblemKind>,
+        paging: &Paging,
+    ) -> Result<Page<Problem>> {
+        let (after, wanted) = (paging.key::<LastProblem>()?, paging.to_read()?);
+        let (reader, mut problems) = (self.reader().await?, Vec::new());
+        let is_wanted = |listed: &&ProblemKind| kind.is_none_or(|kind| kind == **listed);
+        for &kind in ProblemKind::ALL.iter().filter(is_wanted) {
+            for workflow in self.workflows().into_keys() {
+                let order =
+                    |after: &LastProblem| (after.kind, &*after.workflow).cmp(&(kind, workflow));
+                if problems.len() < wanted && after.iter().all(|after| order(after).is_le()) {
+                    let after = after.as_ref().filter(|after| order(after).is_eq());
+                    let room = wanted - problems.len();
+                    problems.extend(list(&reader, kind, workflow, after, room).await?);
+                }
+            }
+        }
+        let keyed = problems.into_iter().map(|problem| {
+            let position = LastProblem {
+                kind: problem.kind,
+                workflow: problem.workflow.into(),
+                document: problem.document.clone(),
+                id: problem.id.clone(),
+            };
+            (position, problem)
+        });
+        Ok(paging.page(keyed.collect()))
+    }
+
+    /// The totals of each workflow, by its name. It reads all of `onceflow_due` and of the outbox.
+    pub async fn totals(&self) -> Result<BTreeMap<&'static str, Totals>> {
+        let reader = self.reader().await?;
+        let queues = backlog::totals(&reader, None).await?;
+        let oldest_effects = backlog::oldest_effects(&reader, None).await?;
+        let (now, mut totals) = (reader.now().await?, BTreeMap::new());
+        for workflow in self.workflows().into_keys() {
+            let (mut dead, mut failing, mut late, mut pending, mut oldest) = (0, 0, 0, 0, now);
+            for queue in &queues {
+                let is_effects = outbox::Channel::of_queue(workflow, &queue.queue).is_some();
+                let is_timers = Kind::BOTH
+                    .iter()
+                    .any(|it| it.queue(workflow) == queue.queue);
+                if is_effects {
+                    pending += queue.pending;
+                    oldest = oldest.min(*oldest_effects.get(&queue.queue).unwrap_or(&now));
+                } else if is_timers {
+                    late += overdue::count(&reader, &queue.queue, overdue_before(now)).await?;
+                } else {
+                    continue;
+                }
+                (dead, failing) = (dead + queue.dead, failing + queue.failing);
+            }
+            let facts = unsettled::count_open(&reader, workflow).await?;
+            let counts = [facts, dead, failing, late].map(|count| count as u64);
+            let own = Totals {
+                problems: ProblemKind::ALL.iter().copied().zip(counts).collect(),
+                pending_effects: pending as u64,
+                effect_lag: Duration::from_micros((now - oldest) as u64),
+            };
+            totals.insert(workflow, own);
+        }
+        Ok(totals)
+    }
+}
+
+fn overdue_before(now_micros: i64) -> i64 {
+    now_micros - clock::micros(OVERDUE_AFTER)
+}
+
+/// At least `limit` problems of one kind and workflow, if there are that many.
+async fn list(
+    session: &Session,
+    kind: ProblemKind,
+    workflow: &'static str,
+    after: Option<&LastProblem>,
+    limit: usize,
+) -> Result<Vec<Problem>> {
+    let which = match kind {
+        ProblemKind::UnsettledFact => {
+            let after = after.and_then(|after| after.id.parse().ok());
+            let next = unsettled::Which::After(after.unwrap_or(i64::MIN), limit as i64);
+            let facts = unsettled::open(session, workflow, next).await?;
+            return Ok(facts.into_iter().map(Problem::of_fact).collect());
+        }
+        ProblemKind::OverdueTimer => return list_overdue(session, workflow, after, limit).await,
+        ProblemKind::DeadLetter => Which::Dead,
+        ProblemKind::Failing => Which::StillTried,
+    };
+    let after_id = after.map(|after| after.id.as_str());
+    let items = failing::list(session, workflow, which, after_id, limit as u32).await?;
+    let as_problem = |item| Problem::of_failing(workflow, item);
+    let mut problems: Vec<_> = items.into_iter().map(as_problem).collect();
+    // That list goes on with the next document, and a page may have ended among this one's timers.
+    if let Some(after) = after {
+        let row_of = |id: &str| id.rsplit_once('.').map(|(row, _)| row.to_owned());
+        let mut rest = of_document(session, workflow, &after.document).await?;
+        rest.retain(|it| {
+            it.kind == kind && it.id > after.id && row_of(&it.id) == row_of(&after.id)
+        });
+        problems.extend(rest);
+    }
+    problems.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(problems)
+}
+
+async fn list_overdue(
+    session: &Session,
+    workflow: &'static str,
+    after: Option<&LastProblem>,
+    limit: usize,
+) -> Result<Vec<Problem>> {
+    let due = after.and_then(|after| after.id.split(' ').next()?.parse().ok());
+    let document = after.map_or("", |after| &after.document);
+    let (start, before) = (
+        (due.unwrap_or(-1), document),
+        overdue_before(session.now().await?),
+    );
+    let mut rows = Vec::new();
+    for kind in Kind::BOTH {
+        rows.extend(overdue::list(session, &kind.queue(workflow), before, start, limit).await?);
+    }
+    rows.sort_by(|a, b| (a.due_micros, &a.document).cmp(&(b.due_micros, &b.document)));
+    let as_problem = |row| Problem::of_overdue(workflow, row);
+    Ok(rows.iter().map(as_problem).collect())
+}
+
+/// All the problems of one document, by kind.
+pub(super) async fn of_document(
+    session: &Session,
+    workflow: &'static str,
+    document: &str,
+) -> Result<Vec<Problem>> {
+    let facts = unsettled::open(session, workflow, unsettled::Which::OfDocument(document)).await?;
+    let mut problems: Vec<_> = facts.into_iter().map(Problem::of_fact).collect();
+    let before = overdue_before(session.now().await?);
+    for row in due::of_documents(session, workflow, &[document]).await? {
+        if !row.error.is_empty() && row.queue != due::parked_queue(workflow) {
+            let items = failing::describe(session, workflow, &row)
+                .await?
+                .into_iter();
+            problems.extend(items.map(|item| Problem::of_failing(workflow, item)));
+        }
+        if Kind::of_queue(&row.queue).is_some() && overdue::is_overdue(&row, before) {
+            problems.push(Problem::of_overdue(workflow, &row));
+        }
+    }
+    problems.sort_by_key(|problem| problem.kind);
+    Ok(problems)
+}
+
+pub(super) async fn retry_all(tx: &Tx, workflow: &str) -> Result<u64> {
+    let (session, mut retried) = (tx.session(), 0);
+    for item in failing::list(session, workflow, Which::Both, None, MOST_RETRIED_AT_ONCE).await? {
+        retried += u64::from(failing::mend(session, workflow, &item.id, Remedy::Retry).await?);
+    }
+    Ok(retried)
+}
+
+impl Problem {
+    fn new(kind: ProblemKind, workflow: &'static str, document: &str, id: String) -> Self {
+        Self {
+            kind,
+            workflow,
+            document: document.into(),
+            id,
+            name: String::new(),
+            data: Value::Null,
+            effect_id: None,
+            why: None,
+            error: None,
+            failures: 0,
+            at: None,
+        }
+    }
+
+    fn of_fact((id, fact): (i64, unsettled::Entry)) -> Self {
+        let kind = ProblemKind::UnsettledFact;
+        Self {
+            name: fact.event,
+            data: for_listing(&fact.data),
+            why: Some(fact.why),
+            at: Some(clock::time(fact.at_micros)),
+            ..Self::new(kind, fact.workflow, &fact.document, id.to_string())
+        }
+    }
+
+    fn of_failing(workflow: &'static str, item: Failing<String>) -> Self {
+        let kind = match item.next_try {
+            Some(_) => ProblemKind::Failing,
+            None => ProblemKind::DeadLetter,
+        };
+        let (effect_id, effect) = item.effect.unzip();
+        Self {
+            name: item.timer.or(item.channel).unwrap_or_default(),
+            data: effect.as_deref().map(for_listing).unwrap_or_default(),
+            effect_id,
+            error: Some(item.error),
+            failures: item.failures.into(),
+            at: item.next_try,
+            ..Self::new(kind, workflow, &item.document, item.id)
+        }
+    }
+
+    fn of_overdue(workflow: &'static str, row: &due::Entry) -> Self {
+        let timers = Timers::of(row).ok();
+        let next = timers.as_ref().and_then(Timers::next);
+        let id = format!("{} {}", row.due_micros, row.queue);
+        Self {
+            name: next.map(|timer| timer.name.clone()).unwrap_or_default(),
+            at: Some(clock::time(row.due_micros)),
+            ..Self::new(ProblemKind::OverdueTimer, workflow, &row.document, id)
+        }
+    }
+}
