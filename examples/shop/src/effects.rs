@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use onceflow::{Delivery, Failure, Workers};
-use sea_orm::{ColumnTrait, DbErr, JoinType, QueryFilter, QuerySelect, RelationTrait};
+use sea_orm::EntityTrait;
 use uuid::Uuid;
 
 use crate::Shop;
@@ -13,22 +13,26 @@ use crate::domain::message;
 use crate::domain::order::{self, OrderEffect, OrderState, Orders};
 use crate::domain::payment::{self, PaymentEffect, PaymentEvent, Payments};
 use crate::domain::refund::{RefundEffect, RefundEvent, Refunds};
-use crate::provider::{Provider, Transfer};
+use crate::provider::{News, Provider, Transfer};
 
 type Done = Result<(), Failure>;
 
-/// The timers, and a relay for each workflow.
+/// The timers, and a relay for each channel of each workflow.
 pub fn workers(shop: &Shop, provider: impl Provider) -> Workers {
     let handlers = Handlers {
         shop: shop.clone(),
         provider: Arc::new(provider),
     };
     let (a, b, c) = (handlers.clone(), handlers.clone(), handlers);
+    let order = move |delivery| a.order(delivery);
+    let payment = move |delivery| b.payment(delivery);
     shop.flow
         .workers()
-        .relay(&shop.orders, move |delivery| a.clone().order(delivery))
-        .relay(&shop.payments, move |delivery| b.clone().payment(delivery))
-        .relay(&shop.refunds, move |delivery| c.clone().refund(delivery))
+        .relay(&shop.orders, order.clone())
+        .channel(&shop.orders, order::MESSAGES, order)
+        .relay(&shop.payments, payment.clone())
+        .channel(&shop.payments, payment::RETURNS, payment)
+        .relay(&shop.refunds, move |delivery| c.refund(delivery))
 }
 
 #[derive(Clone)]
@@ -42,85 +46,69 @@ impl Handlers {
         let Delivery { id, document, .. } = delivery;
         match delivery.effect {
             OrderEffect::Tell { text } => {
-                Ok(message::send(&self.shop.flow, id, document, text).await?)
+                message::send(&self.shop.flow, id, document, text).await?
             }
-            OrderEffect::GiveBack { payment_id } => {
-                self.report(payment_id, PaymentEvent::refund_the_rest(id))
-                    .await
-            }
-            OrderEffect::StopAttempts => {
-                Ok(self.shop.poll(id, payment::open_for(document)).await?)
-            }
+            OrderEffect::GiveBack { payment_id } => self.give_back(payment_id, id).await?,
+            // Each attempt stops itself, so that it does so after its charge and not during it.
+            OrderEffect::StopAttempts => self.shop.poll(id, payment::open_for(document)).await?,
         }
+        Ok(())
     }
 
     async fn payment(self, delivery: Delivery<Payments>) -> Done {
         let (id, payment_id) = (delivery.id, delivery.document);
-        let event = match delivery.effect {
-            PaymentEffect::GiveBack => Some(PaymentEvent::refund_the_rest(id)),
+        let news = match delivery.effect {
+            PaymentEffect::GiveBack => return self.give_back(payment_id, id).await,
             // An earlier try may have reached the provider, so only it can say that nothing is charged.
-            _ if !self.is_wanted(payment_id).await? => {
-                let news = self.provider.stop(payment_id).await?;
-                news.map(PaymentEvent::from)
-            }
-            PaymentEffect::Charge {
-                cents: amount_cents,
-            } => {
+            _ if !self.is_wanted(payment_id).await? => self.provider.stop(payment_id).await?,
+            PaymentEffect::Charge { cents } => {
                 let charge = Transfer {
                     payment_id,
-                    amount_cents,
+                    amount_cents: cents,
                 };
                 let is_under_way = self.provider.charge(id, charge).await?;
-                (!is_under_way).then_some(PaymentEvent::Fail)
+                (!is_under_way).then_some(News::Failed)
             }
-            PaymentEffect::AskProvider => match self.provider.news_of(payment_id).await {
-                Ok(news) => news.map(PaymentEvent::from),
-                // The attempt's timer asks again, and a refund need not wait behind the question.
-                Err(error) => {
-                    tracing::warn!(%payment_id, %error, "no news of a charge");
-                    None
-                }
-            },
+            // The attempt's timer asks again, so a question with no answer need not be kept.
+            PaymentEffect::AskProvider => {
+                (self.provider.news_of(payment_id).await).map_err(Failure::discard)?
+            }
         };
-        match event {
-            Some(event) => self.report(payment_id, event).await,
+        match news {
+            Some(news) => delivery.next.fire(news.into()),
             None => Ok(()),
         }
     }
 
     async fn refund(self, delivery: Delivery<Refunds>) -> Done {
-        let RefundEffect::Send {
-            payment_id,
-            cents: amount_cents,
-        } = delivery.effect;
+        let RefundEffect::Send { payment_id, cents } = delivery.effect;
         let refund = Transfer {
             payment_id,
-            amount_cents,
+            amount_cents: cents,
         };
         let made = self.provider.refund(delivery.id, delivery.document, refund);
-        let event = RefundEvent::ending(made.await?);
-        let outcome = self.shop.refunds.fire(delivery.document, event).await?;
-        settled(outcome.kind())
+        delivery.next.fire(RefundEvent::ending(made.await?))
     }
 
-    /// Whether the attempt is open, and its order still waits for money.
-    async fn is_wanted(&self, payment_id: Uuid) -> Result<bool, DbErr> {
-        let wanted = payment::open()
-            .join(JoinType::InnerJoin, payment::Relation::Order.def())
-            .filter(payment::Column::Id.eq(payment_id))
-            .filter(order::Column::State.eq(OrderState::Created));
-        Ok(wanted.one(self.shop.flow.db()).await?.is_some())
+    /// Whether the attempt's order still waits for money. Nothing is left to do for an attempt
+    /// that has ended, so then the effect is discarded.
+    async fn is_wanted(&self, payment_id: Uuid) -> Result<bool, Failure> {
+        let both = payment::Entity::find_by_id(payment_id).find_also_related(order::Entity);
+        match both.one(self.shop.flow.db()).await? {
+            Some((payment, Some(order))) if payment.is_open() => {
+                Ok(order.state == OrderState::Created)
+            }
+            _ => Err(Failure::discard("the attempt has ended")),
+        }
     }
 
-    async fn report(&self, payment_id: Uuid, event: PaymentEvent) -> Done {
-        settled(self.shop.payments.fire(payment_id, event).await?.kind())
-    }
-}
-
-/// Old news is fine. A document that is missing or not ready needs a person.
-fn settled(outcome: onceflow::OutcomeKind) -> Done {
-    match outcome.spends_key() {
-        true => Ok(()),
-        false => Err(Failure::permanent(format!("its result was {outcome}"))),
+    /// Old news is fine. A payment that is missing or not captured needs a person.
+    async fn give_back(&self, payment_id: Uuid, refund_id: Uuid) -> Done {
+        let refund = PaymentEvent::refund_the_rest(refund_id);
+        let outcome = self.shop.payments.fire(payment_id, refund).await?.kind();
+        match outcome.spends_key() {
+            true => Ok(()),
+            false => Err(Failure::permanent(format!("its refund was {outcome}"))),
+        }
     }
 }

@@ -8,7 +8,7 @@ use sea_orm::{JoinType, QueryTrait, Select, sea_query::Expr};
 use uuid::Uuid;
 
 use crate::domain::order::{self, OrderState, Orders};
-use crate::domain::payment::{self, PaymentEvent, Payments};
+use crate::domain::payment::{self, PaymentEvent, PaymentState, Payments};
 use crate::domain::refund::{self, RefundState, Refunds};
 use crate::schema::Migrator;
 
@@ -66,7 +66,29 @@ impl Shop {
 
     /// What is [owed](Self::owed), and the payments with a refund that the staff asked for in vain.
     pub fn waiting_for_a_refund() -> Select<payment::Entity> {
-        refundable_payments().filter(is_owed().or(has_refund_in(&[RefundState::Failed])))
+        // The first filter is implied by the second, and lets the database start from an index.
+        refundable_payments()
+            .filter(has_refund_in(&RefundState::DECLINED))
+            .filter(is_owed().or(has_refund_in(&[RefundState::Failed])))
+    }
+
+    /// Money that came for an order that could not take it.
+    pub fn late_payments() -> Select<payment::Entity> {
+        use PaymentState::{Captured, PartlyRefunded, Refunded};
+        with_orders()
+            .filter(payment::Column::State.is_in([Captured, PartlyRefunded, Refunded]))
+            .filter(did_not_pay_its_order())
+    }
+
+    /// Whether any effect waits to be delivered.
+    pub async fn has_pending_effects(&self) -> Result<bool> {
+        // In the order in which one leads to the next, so that nothing slips between two counts.
+        Ok(self.payments.effect_backlog().await?.pending
+            + self.orders.effect_backlog().await?.pending
+            + self.payments.effect_backlog().await?.pending
+            + self.orders.effect_backlog().await?.pending
+            + self.refunds.effect_backlog().await?.pending
+            > 0)
     }
 
     /// Has these payments ask the provider now, and not when their timers are due. Each asks once
@@ -81,19 +103,23 @@ impl Shop {
     }
 }
 
+fn with_orders() -> Select<payment::Entity> {
+    payment::Entity::find().join(JoinType::InnerJoin, payment::Relation::Order.def())
+}
+
 fn refundable_payments() -> Select<payment::Entity> {
-    payment::Entity::find()
-        .join(JoinType::InnerJoin, payment::Relation::Order.def())
-        .filter(payment::Column::RefundableCents.gt(0))
+    with_orders().filter(payment::Column::RefundableCents.gt(0))
+}
+
+fn did_not_pay_its_order() -> Expr {
+    let paid_by = order::Column::PaymentId;
+    let by_another = paid_by.into_expr().ne(payment::Column::Id.into_expr());
+    paid_by.is_null().or(by_another)
 }
 
 fn is_owed() -> Expr {
-    let paid_by = order::Column::PaymentId;
-    let is_not_kept = order::Column::State
-        .eq(OrderState::Cancelled)
-        .or(paid_by.is_null())
-        .or(paid_by.into_expr().ne(payment::Column::Id.into_expr()));
-    is_not_kept.and(has_refund_in(&[RefundState::Failed, RefundState::Closed]))
+    let is_not_kept = did_not_pay_its_order().or(order::Column::State.eq(OrderState::Cancelled));
+    is_not_kept.and(has_refund_in(&RefundState::DECLINED))
 }
 
 fn has_refund_in(states: &[RefundState]) -> Expr {

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::payment::{PaymentEvent, Payments};
 use super::{Refusal, product};
 
+/// The channel for messages, so that no refund waits for one.
+pub const MESSAGES: &str = "messages";
+
 const STOCK: product::Column = product::Column::Stock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum, StateMachine)]
@@ -105,6 +108,11 @@ impl Workflow for Orders {
     type Effect = OrderEffect;
     const STATE: Column = Column::State;
     const OWNER: Option<Column> = Some(Column::CustomerId);
+    const CHANNELS: &[&str] = &[MESSAGES];
+
+    fn channel(&self, effect: &OrderEffect) -> Option<&'static str> {
+        matches!(effect, OrderEffect::Tell { .. }).then_some(MESSAGES)
+    }
 
     fn occurrence(&self, event: &OrderEvent) -> Option<String> {
         match event {

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
-use onceflow::{Abort, Compensation, StateMachine, Step, Time, Tx, Workflow};
+use onceflow::guard::rows::{self, LockFor};
+use onceflow::{Abort, Compensation, Outcome, StateMachine, Step, Time, Tx, Workflow};
 use sea_orm::{Set, entity::prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 use super::order::{self, OrderEvent, OrderState, Orders};
-use super::refund::{self, Refunds};
+use super::refund::{self, RefundState, Refunds};
+
+/// The channel for giving money back, so that it does not wait behind a charge that is stuck.
+pub const RETURNS: &str = "returns";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum, StateMachine)]
 #[sea_orm(rs_type = "String", db_type = "Text", rename_all = "snake_case")]
@@ -117,6 +121,20 @@ impl Model {
     pub fn pays_for(&self, order: &order::Model) -> bool {
         order.payment_id == Some(self.id) && order.state != OrderState::Cancelled
     }
+
+    /// What should have gone back, and has not because the provider declined.
+    pub fn owed_cents(&self, order: &order::Model, refunds: &[refund::Model]) -> i64 {
+        let mut refunds = refunds.iter().filter(|it| it.payment_id == self.id);
+        if self.pays_for(order) {
+            let declined = refunds.filter(|it| it.state == RefundState::Failed);
+            let declined: i64 = declined.map(|it| it.amount_cents).sum();
+            declined.min(self.refundable_cents)
+        } else if refunds.any(|it| RefundState::DECLINED.contains(&it.state)) {
+            self.refundable_cents
+        } else {
+            0
+        }
+    }
 }
 
 /// The attempts that the provider has yet to answer.
@@ -142,6 +160,29 @@ pub async fn start(tx: &Tx, order: &order::Model) -> super::Result<Model> {
     Ok(tx.create::<Payments>(payment).await?)
 }
 
+/// As [`start`], unless an attempt is under way already. Then it returns that one.
+pub async fn start_or_join(tx: &Tx, order_id: Uuid) -> super::Result<Model> {
+    let wait = Duration::from_secs(5);
+    let locked = rows::lock::<order::Entity>(tx, [order_id], LockFor::Update, wait).await?;
+    let order = locked.first().ok_or(Abort::Refuse(Refusal::NotPayable))?;
+    match open_for(order_id).one(tx).await? {
+        Some(attempt) if order.state == OrderState::Created => Ok(attempt),
+        _ => start(tx, order).await,
+    }
+}
+
+/// Asks for a refund for the staff. It takes the place of any that the provider has declined.
+pub async fn refund(tx: &Tx, id: Uuid, refund_id: Uuid, cents: i64) -> super::Result<()> {
+    refund::close_declined(tx, id).await?;
+    let cents = Some(cents);
+    let request = tx.fire::<Payments>(id, PaymentEvent::Refund { refund_id, cents });
+    match request.await? {
+        Outcome::Applied { .. } => Ok(()),
+        Outcome::Refused { reason, .. } => Err(Abort::Refuse(reason)),
+        _ => Err(Abort::Refuse(Refusal::RefundTooLarge { left_cents: 0 })),
+    }
+}
+
 pub struct Payments {
     pub poll_after: Duration,
 }
@@ -153,6 +194,11 @@ impl Workflow for Payments {
     type Refusal = Refusal;
     type Effect = PaymentEffect;
     const STATE: Column = Column::State;
+    const CHANNELS: &[&str] = &[RETURNS];
+
+    fn channel(&self, effect: &PaymentEffect) -> Option<&'static str> {
+        (*effect == PaymentEffect::GiveBack).then_some(RETURNS)
+    }
 
     /// A refund is asked for once, and ends once.
     fn occurrence(&self, event: &PaymentEvent) -> Option<String> {

@@ -1,7 +1,7 @@
 //! Money on its way back. Only a payment requests one, having checked the amount.
 
-use onceflow::{Never, StateMachine, Step, Time, Workflow};
-use sea_orm::{Set, entity::prelude::*};
+use onceflow::{Never, StateMachine, Step, Time, Tx, Workflow};
+use sea_orm::{QueryOrder, Set, entity::prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::payment::{self, PaymentEvent, Payments};
@@ -24,6 +24,10 @@ pub enum RefundState {
     /// It was declined, and the staff have asked again or decided not to.
     #[state(terminal)]
     Closed,
+}
+
+impl RefundState {
+    pub const DECLINED: [Self; 2] = [Self::Failed, Self::Closed];
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,6 +86,18 @@ pub(super) fn new(id: Uuid, payment_id: Uuid, cents: i64) -> ActiveModel {
         amount_cents: Set(cents),
         ..Default::default()
     }
+}
+
+/// Marks a payment's declined refunds as dealt with.
+pub async fn close_declined(tx: &Tx, payment_id: Uuid) -> onceflow::Result<()> {
+    let declined = Entity::find()
+        .filter(Column::PaymentId.eq(payment_id))
+        .filter(Column::State.eq(RefundState::Failed));
+    for refund in declined.order_by_asc(Column::Id).all(tx).await? {
+        // If someone else has just closed it, that is as good.
+        let _ = tx.fire::<Refunds>(refund.id, RefundEvent::Close).await?;
+    }
+    Ok(())
 }
 
 pub struct Refunds;

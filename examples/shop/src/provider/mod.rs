@@ -59,16 +59,13 @@ pub trait Provider: Send + Sync + 'static {
 
     /// Stops the charge if that is still possible, and then answers as `news_of` does.
     async fn stop(&self, payment_id: Uuid) -> Result<Option<News>, Failure> {
-        self.news_of(payment_id).await.map_err(Failure::retry)
+        Ok(self.news_of(payment_id).await?)
     }
 }
 
 /// A failure to try again, and no sooner than the reply's `Retry-After` asks.
 fn try_again(headers: &HeaderMap, reason: String) -> Failure {
-    match retry_after(headers) {
-        Some(_wait) => Failure::retry(reason),
-        None => Failure::retry(reason),
-    }
+    Failure::retry_after(retry_after(headers).unwrap_or_default(), reason)
 }
 
 /// The header holds either a number of seconds or a date.

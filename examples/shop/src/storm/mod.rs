@@ -175,30 +175,37 @@ impl Storm {
     async fn settle(&self, shop: &Shop, provider: Option<&str>) -> Result<()> {
         loop {
             // In the order in which one leads to the next, so that nothing slips between two counts.
-            let busy = payment::open().count(shop.flow.db()).await?
-                + shop.payments.effect_backlog().await?.pending
-                + ledger(provider).await?.busy as u64
-                + shop.payments.effect_backlog().await?.pending
-                + shop.orders.effect_backlog().await?.pending
-                + shop.refunds.effect_backlog().await?.pending;
+            let is_busy = payment::open().count(shop.flow.db()).await? > 0
+                || shop.has_pending_effects().await?
+                || ledger(provider).await?.busy > 0
+                || shop.has_pending_effects().await?;
             let owed = Shop::owed().all(shop.flow.db()).await?;
-            if busy == 0 && owed.is_empty() {
+            if !is_busy && owed.is_empty() {
                 return Ok(());
             }
             for payment in owed {
-                let request = self
-                    .client
-                    .http
-                    .post(format!("{}/staff/refund", self.client.shops[0]));
-                let form = [("payment_id", payment.id), ("refund_id", Uuid::now_v7())];
-                request
-                    .bearer_auth(&self.staff_token)
-                    .form(&form)
-                    .send()
-                    .await?
-                    .error_for_status()?;
+                self.refund_the_rest(&payment).await?;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
+    }
+
+    /// Sends the staff's refund form.
+    async fn refund_the_rest(&self, payment: &payment::Model) -> Result<()> {
+        let (shop, cents) = (&self.client.shops[0], payment.refundable_cents);
+        let form = [
+            ("refund_id", Uuid::now_v7().to_string()),
+            ("left_cents", cents.to_string()),
+            ("amount", format!("{}.{:02}", cents / 100, cents % 100)),
+            ("why", "the provider declined the last refund".into()),
+        ];
+        let url = format!("{shop}/staff/payments/{}/refund", payment.id);
+        let request = self.client.http.post(url).bearer_auth(&self.staff_token);
+        let reply = request.form(&form).send().await?;
+        // A 422 means that the amount has changed meanwhile, and the next round sees the new one.
+        if reply.status() != reqwest::StatusCode::UNPROCESSABLE_ENTITY {
+            reply.error_for_status()?;
+        }
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use axum::extract::{FromRequestParts, Request};
 use axum::http::{header, request::Parts};
 use axum::middleware::Next;
 use axum::response::Response;
-use onceflow::{OutcomeOf, Tx};
+use onceflow::{Fire, Tx};
 use sea_orm::{ConnectionTrait, EntityTrait, QueryOrder};
 use uuid::Uuid;
 
@@ -79,15 +79,14 @@ impl Caller {
         [Self::Staff, Self::Customer(order.customer_id)].contains(&self)
     }
 
-    /// Fires an event as this caller, who finds only their own orders unless they are staff.
-    pub async fn fire(self, tx: &Tx, id: Uuid, event: OrderEvent) -> Result<OutcomeOf<Orders>> {
-        let command = tx.fire::<Orders>(id, event).metadata("who", self.name());
+    /// A command from this caller, who finds only their own orders unless they are staff.
+    pub fn command(self, tx: &Tx, id: Uuid, event: OrderEvent) -> Fire<'_, Orders, true> {
         // Callers answer "too late" themselves, and its record is kept.
-        let command = command.accept_refusal();
-        Ok(match self {
-            Self::Staff => command.for_anyone().await?,
-            Self::Customer(customer) => command.owner(customer).await?,
-        })
+        let command = tx.fire::<Orders>(id, event).accept_refusal();
+        match self {
+            Self::Staff => command.for_anyone(),
+            Self::Customer(customer) => command.owner(customer),
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::error::{Error, Result};
 
 pub const MAX_BODY_BYTES: usize = 64 * 1024;
 const MAX_PRICE_CENTS: i64 = 100_000_000;
-const MAX_QUANTITY: i64 = 10_000;
+pub const MAX_QUANTITY: i64 = 10_000;
 const MAX_STOCK: i64 = 1_000_000_000;
 pub const MAX_AMOUNT_CENTS: i64 = MAX_PRICE_CENTS * MAX_QUANTITY;
 
@@ -39,13 +39,16 @@ pub fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     Ok(value)
 }
 
-pub fn sku(text: &str) -> Result<&str> {
+/// One line of text without its outer spaces, if it is neither empty nor too long.
+pub fn line(text: &str, max_chars: usize) -> Option<&str> {
     let text = text.trim();
-    if !(1..=64).contains(&text.chars().count()) || text.contains(char::is_control) {
-        let rule = "sku: must be 1 to 64 characters, with no control characters";
-        return Err(Error::Invalid(rule.into()));
-    }
-    Ok(text)
+    let fits = (1..=max_chars).contains(&text.chars().count());
+    (fits && !text.contains(char::is_control)).then_some(text)
+}
+
+pub fn sku(text: &str) -> Result<&str> {
+    let rule = "sku: must be 1 to 64 characters, with no control characters";
+    line(text, 64).ok_or_else(|| Error::Invalid(rule.into()))
 }
 
 pub fn quantity(value: i64) -> Result<i64> {

@@ -14,7 +14,7 @@ async fn each_corrupt_row_is_named() {
     let mut ledger = site.settle().await;
 
     let audit = |database: &str| {
-        let mut audit = shop(&format!("audit --provider {}", site.provider.url()));
+        let mut audit = shop(&format!("audit --provider {}", site.provider_url()));
         let output = audit.args(["--database", database]).output().unwrap();
         (
             output.status.code().unwrap(),

@@ -1,9 +1,11 @@
 //! Starting and stopping.
 
 use reqwest::Client;
+use sea_orm::ConnectionTrait;
 use serde_json::json;
+use shop::sandbox::Ledger;
 
-use crate::support::{Process, client, eventually, send, shop};
+use crate::support::{PRICE, Process, STAFF, Scratch, Site, client, eventually, send, shop};
 
 #[tokio::test]
 async fn with_no_settings_it_sells_and_stops_cleanly() {
@@ -60,12 +62,61 @@ async fn with_no_settings_it_sells_and_stops_cleanly() {
     }
 }
 
+#[tokio::test]
+async fn a_restart_does_not_strand_the_built_in_sandboxs_payments() {
+    let database = Scratch::new(None);
+    let start = || {
+        let mut serve = shop(&format!("serve --listen 127.0.0.1:0 --staff-token {STAFF}"));
+        Process::start(serve.args(["--database", &database.url]), "listening on")
+    };
+    let first = Site::of(start(), None, Scratch::new(None)).stocked().await;
+    let db = sea_orm::Database::connect(&database.url).await.unwrap();
+    // The webhook cannot be applied, so the sandbox still has it to send when the process is killed.
+    let deaf =
+        "CREATE TRIGGER deaf BEFORE UPDATE ON payments BEGIN SELECT RAISE(FAIL, 'deaf'); END";
+    db.execute_unprepared(deaf).await.unwrap();
+    let order = first.order().await;
+    first.act(&first.ada, &order, "payments").await.is(202);
+    let flow = onceflow::Flow::connect(&database.url).await.unwrap();
+    let books = shop::Shop::new(flow, Default::default()).unwrap();
+    let is_sent = async || (!books.has_pending_effects().await.unwrap()).then_some(());
+    eventually("the sandbox has the charge", is_sent).await;
+    assert_eq!(first.read(&order).await["payments"][0]["state"], "pending");
+    drop(first);
+    db.execute_unprepared("DROP TRIGGER deaf").await.unwrap();
+
+    let second = Site::of(start(), None, database);
+    second.reaches(&order, "/state", "paid").await;
+    let ledger = Ledger::fetch(second.server.after("sandbox provider: ")).await;
+    let report = shop::audit::check(&books, Some(&ledger.unwrap())).await;
+    assert_eq!(report.unwrap().ledger_cents, Some((PRICE.into(), 0)));
+}
+
 #[test]
 fn a_bad_setting_is_named() {
     let folder = tempfile::tempdir().unwrap();
     for (args, named) in [
         ("serve --webhook-secret whsec_", "--webhook-secret"),
         ("serve --webhook-secret not-base64!", "--webhook-secret"),
+        // 23 bytes.
+        (
+            "serve --webhook-secret whsec_aHVudGVyMmh1bnRlcjJodW50ZXIyISE=",
+            "at least 24 bytes",
+        ),
+        (
+            "serve --stripe-secret-key sk_hunter2",
+            "--stripe-publishable-key",
+        ),
+        (
+            "serve --stripe-secret-key sk_hunter2 --stripe-publishable-key sk_hunter2",
+            "--stripe-publishable-key",
+        ),
+        (
+            "serve --stripe-secret-key sk_hunter2 --provider http://127.0.0.1",
+            "--provider",
+        ),
+        ("serve --stripe-publishable-key pk_1", "--stripe-secret-key"),
+        ("serve --stripe-api http://stripe.invalid", "https://"),
         ("serve --staff-token=", "--staff-token"),
         ("serve --unpaid-after 0s", "--unpaid-after"),
         ("serve --provider localhost", "--provider"),

@@ -6,7 +6,7 @@ use shop::domain::order::OrderEvent;
 use shop::domain::payment::{self, PaymentEvent};
 use uuid::Uuid;
 
-use crate::support::{PRICE, STOCK, Site, eventually};
+use crate::support::{PRICE, Process, STOCK, Site, eventually};
 
 #[tokio::test]
 async fn cancelling_a_paid_order_returns_its_stock_and_the_rest_of_its_money_once() {
@@ -202,4 +202,48 @@ async fn an_order_is_cancelled_while_all_of_its_money_is_on_its_way_back() {
     let report = shop::audit::check(&shop, None).await.unwrap();
     assert_eq!((report.refunds, report.faults), (1, vec![]));
     assert!(shop.payments.unsettled(1).await.unwrap().is_empty());
+}
+
+/// Stops the provider, and gives the address at which to start it again.
+fn stop_provider(site: &mut Site) -> String {
+    let provider = site.provider.take().unwrap();
+    provider.url().trim_start_matches("http://").to_owned()
+}
+
+#[tokio::test]
+async fn an_order_that_is_cancelled_while_the_provider_is_down_is_never_charged() {
+    let mut site = Site::new().await;
+    let (order, address) = (site.order().await, stop_provider(&mut site));
+    site.act(&site.ada, &order, "payments").await.is(202);
+    site.wait_for_a_failing_charge().await;
+    site.act(&site.ada, &order, "cancel").await.is(200);
+    site.provider = Some(Process::sandbox(&address, ""));
+    assert_eq!(site.charges().await, [0; 0]);
+    assert_eq!(site.read(&order).await["payments"][0]["state"], "failed");
+}
+
+#[tokio::test]
+async fn a_charge_whose_reply_was_lost_before_the_cancel_goes_back() {
+    let site = Site::with(None, "--poll-after 100ms", "--drop-replies 1").await;
+    let order = site.order().await;
+    let payment = site.attempt(&order).await.parse().unwrap();
+    site.act(&site.ada, &order, "cancel").await.is(200);
+    let is_returned = async || {
+        let ledger = shop::sandbox::Ledger::fetch(site.provider_url()).await;
+        (ledger.unwrap().accounts[&payment].refunded_cents == PRICE).then_some(())
+    };
+    eventually("the charge goes back", is_returned).await;
+}
+
+#[tokio::test]
+async fn an_attempt_that_the_provider_has_forgotten_fails() {
+    let mut site = Site::new().await;
+    let order = site.order().await;
+    site.attempt(&order).await;
+    site.settle().await;
+    let address = stop_provider(&mut site);
+    site.provider = Some(Process::sandbox(&address, ""));
+    let shop = site.open().await;
+    shop.poll(Uuid::now_v7(), payment::open()).await.unwrap();
+    site.reaches(&order, "/payments/0/state", "failed").await;
 }

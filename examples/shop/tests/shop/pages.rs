@@ -1,22 +1,30 @@
 //! The pages, as a plain HTTP client sees them.
 
-use std::time::Duration;
-
-use onceflow::Tx;
 use reqwest::{Method, RequestBuilder};
-use shop::domain::order::{OrderEffect, Orders};
 use uuid::Uuid;
 
-use crate::support::{PRICE, Reply, STAFF, STOCK, Site, env, eventually, send};
+use crate::support::{Process, Reply, STAFF, STOCK, Site, env, send, shop};
 
 fn page(site: &Site, method: Method, token: &str, path: &str) -> RequestBuilder {
-    let name = if token == STAFF { "staff" } else { "customer" };
-    site.request(method, path)
-        .header("cookie", format!("{name}={token}"))
+    let request = site.request(method, path);
+    match token {
+        STAFF => request.bearer_auth(STAFF),
+        _ => request.header("cookie", format!("customer={token}")),
+    }
 }
 
 async fn visit(site: &Site, token: &str, path: &str) -> Reply {
     send(page(site, Method::GET, token, path)).await
+}
+
+async fn follow(site: &Site, redirect: Reply) -> Reply {
+    visit(site, &site.ada, redirect.is(303).header("location")).await
+}
+
+async fn checkout(site: &Site, sku: &str) -> Reply {
+    let path = format!("/checkout?sku={sku}");
+    let form = follow(site, visit(site, &site.ada, &path).await).await;
+    form.is(200)
 }
 
 async fn submit(site: &Site, token: &str, path: &str, form: &[(&str, &str)]) -> Reply {
@@ -32,34 +40,159 @@ fn hidden<'a>(page: &'a Reply, name: &str) -> &'a str {
 }
 
 async fn a_form_makes_one_order(site: Site) {
-    let form = visit(&site, &site.ada, "/checkout?sku=tea").await.is(200);
+    let form = checkout(&site, "tea").await;
     let token = hidden(&form, "submit_token");
-    let buy = async |customer: &str, token: &str, quantity: &str| {
+    let buy = async |customer: &str, token: &str, quantity: &str, total_cents: &str| {
         let form = [
             ("submit_token", token),
             ("sku", "tea"),
             ("quantity", quantity),
+            ("total_cents", total_cents),
         ];
-        submit(&site, customer, "/orders", &form).await
+        submit(&site, customer, "/orders", &form).await.is(303)
     };
-    for quantity in ["0", "-1", "two", "21"] {
-        assert!(
-            buy(&site.ada, token, quantity)
-                .await
-                .is(422)
-                .text
-                .contains("quantity")
-        );
+    for quantity in ["0", "-1", "two", "21", "", "9223372036854775807"] {
+        let again = follow(&site, buy(&site.ada, token, quantity, "21000").await).await;
+        assert_eq!(hidden(&again, "quantity"), quantity);
+        assert!(again.is(200).text.contains("whole number from 1 to 20"));
     }
-    buy(&site.customer().await, token, "1").await.is(422);
-    buy(&site.ada, &"0".repeat(64), "1").await.is(422);
+    // With no script, the button still has the total for one.
+    for stale in ["1000", ""] {
+        let again = follow(&site, buy(&site.ada, token, "2", stale).await).await;
+        assert_eq!(hidden(&again, "total_cents"), "2000");
+    }
+    for (customer, token) in [(&site.customer().await, token), (&site.ada, "0")] {
+        let refused = buy(customer, token, "1", "1000").await;
+        assert!(refused.header("location").contains("refused=expired"));
+    }
+    assert_eq!(site.stock().await, STOCK);
 
-    let (first, second) = tokio::join!(buy(&site.ada, token, " 2"), buy(&site.ada, token, "2"));
-    let edited = buy(&site.ada, token, "5").await;
-    let places = [first, second, edited].map(|reply| reply.is(303).header("location").to_owned());
-    assert_eq!([&places[1], &places[2]], [&places[0]; 2]);
+    let (first, second) = tokio::join!(
+        buy(&site.ada, token, " 2", "2000"),
+        buy(&site.ada, token, "2", "2000")
+    );
+    let edited = buy(&site.ada, token, "5", "5000").await;
+    let reloaded = visit(
+        &site,
+        &site.ada,
+        &format!("/checkout?sku=tea&token={token}"),
+    )
+    .await;
+    let mut places = [first, second, edited, reloaded].map(|it| it.header("location").to_owned());
+    places.sort();
+    let again = format!("{}?notice=already_placed", places[0]);
+    assert_eq!(places[1..], [again.as_str(); 3]);
     assert_eq!(site.stock().await, STOCK - 2);
-    assert_eq!(site.settle().await.accounts.len(), 1);
+    assert_eq!(site.charges().await, [2000]);
+
+    two_tabs_make_one_payment(&site).await;
+    two_forms_make_one_refund(&site).await;
+}
+
+async fn two_tabs_make_one_payment(site: &Site) {
+    let order = site.order().await;
+    let path = format!("/orders/{order}");
+    let pay = async |tab: Reply| {
+        let form = [("submit_token", hidden(&tab, "submit_token"))];
+        submit(site, &site.ada, &format!("{path}/pay"), &form)
+            .await
+            .is(303)
+    };
+    let tab = || visit(site, &site.ada, &path);
+    let (one, other) = (tab().await, tab().await);
+    tokio::join!(pay(one), pay(other));
+    let payments = site.read(&order).await["payments"].take();
+    assert_eq!(payments.as_array().unwrap().len(), 1);
+}
+
+async fn two_forms_make_one_refund(site: &Site) {
+    let (_, payment) = site.paid_order().await;
+    let path = format!("/staff/payments/{payment}/refund");
+    let (one, other) = tokio::join!(
+        refund(site, &path, "1000", "3"),
+        refund(site, &path, "1000", "3")
+    );
+    assert_eq!([one.min(other), one.max(other)], [303, 422]);
+    assert_eq!(site.returned(&payment).await, 300);
+    for list in ["", "/orders?state=paid", "/owed", "/late", "/refunds"] {
+        visit(site, STAFF, &format!("/staff{list}")).await.is(200);
+    }
+}
+
+/// Sends a new refund form that said that `left_cents` were left.
+async fn refund(site: &Site, path: &str, left_cents: &str, amount: &str) -> u16 {
+    let form = [
+        ("refund_id", &*Uuid::now_v7().to_string()),
+        ("left_cents", left_cents),
+        ("amount", amount),
+        ("why", "a test"),
+    ];
+    submit(site, STAFF, path, &form).await.status
+}
+
+#[tokio::test]
+async fn an_amount_is_read_as_people_write_it_and_never_guessed() {
+    let site = Site::new().await;
+    let mut left = 1_000_000;
+    site.offer("tea", left, 1).await;
+    let (_, payment) = site.paid_order().await;
+    let path = format!("/staff/payments/{payment}/refund");
+    let unclear = "|0|-1|+1|5,50|1.250|1,25.00|1e2|1.-5|1 2|٣|92233720368547758.08";
+    for amount in unclear.split('|') {
+        let status = refund(&site, &path, &left.to_string(), amount).await;
+        assert_eq!(status, 422, "{amount}");
+    }
+    for (amount, cents) in [
+        ("5", 500),
+        (" $ 5.5 ", 550),
+        (".07", 7),
+        ("$1,250.00", 125_000),
+    ] {
+        assert_eq!(refund(&site, &path, &left.to_string(), amount).await, 303);
+        left -= cents;
+        assert_eq!(site.returned(&payment).await, 1_000_000 - left, "{amount}");
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_address_gets_a_page_and_the_api_keeps_its_json() {
+    let site = Site::new().await;
+    for (path, status, kind) in [
+        ("/nowhere", 404, "text/html"),
+        ("/orders/7", 404, "text/html"),
+        ("/checkout", 404, "text/html"),
+        ("/orders?after=7", 400, "text/html"),
+        ("/staff/sign-out", 405, "text/html"),
+        ("/api/nowhere", 404, "application/problem+json"),
+        ("/webhooks/provider", 405, "application/problem+json"),
+    ] {
+        let reply = visit(&site, &site.ada, path).await.is(status);
+        assert!(reply.header("content-type").starts_with(kind), "{path}");
+    }
+}
+
+#[tokio::test]
+async fn signing_in_leads_only_to_this_shop_and_lasts_only_as_long_as_its_token() {
+    let mut site = Site::new().await;
+    let mut cookie = String::new();
+    for (next, place) in [
+        ("/staff/owed?after=1", "/staff/owed?after=1"),
+        ("//elsewhere.invalid", "/staff"),
+        ("https://elsewhere.invalid/staff", "/staff"),
+        ("/staff\n", "/staff"),
+    ] {
+        let form = [("name", "Grace"), ("token", STAFF), ("next", next)];
+        let reply = submit(&site, "", "/staff/sign-in", &form).await.is(303);
+        assert_eq!(reply.header("location"), place);
+        cookie = reply.header("set-cookie").split(';').next().unwrap().into();
+    }
+    for (token, status) in [(STAFF, 200), ("another", 303)] {
+        let mut serve = shop(&format!("serve --listen 127.0.0.1:0 --staff-token {token}"));
+        let serve = serve.args(["--database", &site.database.url]);
+        site.server = Process::start(serve, "listening on");
+        let request = site.request(Method::GET, "/staff");
+        send(request.header("cookie", &cookie)).await.is(status);
+    }
 }
 
 #[tokio::test]
@@ -100,35 +233,39 @@ async fn a_customer_cannot_read_or_change_anothers_order() {
             .await
             .is(404);
         assert!(
-            !visit(&site, stranger, "/")
+            !visit(&site, stranger, "/orders")
                 .await
                 .is(200)
                 .text
                 .contains(&order)
         );
     }
-    assert!(visit(&site, &site.ada, "/").await.text.contains(&order));
     assert!(
-        !visit(&site, &site.ada, "/staff")
+        visit(&site, &site.ada, "/orders")
             .await
-            .is(403)
             .text
             .contains(&order)
     );
-    let ids = [
-        ("payment_id", &*order),
-        ("refund_id", &order),
-        ("workflow", "order"),
-        ("id", "1"),
-        ("why", "x"),
-        ("token", &site.ada),
-    ];
+    let of_payment = format!("/staff/payments/{order}");
+    let of_refund = format!("/refunds/{order}");
+    let of_form = format!("/payments/{order}/refund");
+    for page in [
+        "", "/orders", "/owed", "/late", "/refunds", &of_refund, &of_form,
+    ] {
+        let reply = visit(&site, &site.ada, &format!("/staff{page}")).await;
+        assert!(
+            reply
+                .is(303)
+                .header("location")
+                .starts_with("/staff/sign-in")
+        );
+    }
+    let ids = [("name", "Ada"), ("token", &site.ada)];
     for path in [
         &format!("{path}/ship"),
         &format!("{path}/deliver"),
-        "/staff/retry",
-        "/staff/refund",
-        "/staff/resolve",
+        &format!("{of_payment}/refund"),
+        &format!("{of_payment}/dismiss"),
         "/staff/sign-in",
     ] {
         submit(&site, &site.ada, path, &ids).await.is(403);
@@ -145,11 +282,13 @@ async fn a_customer_cannot_read_or_change_anothers_order() {
 async fn forms_cannot_be_posted_from_another_site() {
     let site = Site::new().await;
     let order = site.order().await;
-    let checkout = visit(&site, &site.ada, "/checkout?sku=tea").await;
+    let checkout = checkout(&site, "tea").await;
     let form = [
         ("submit_token", hidden(&checkout, "submit_token")),
         ("sku", "tea"),
         ("quantity", "1"),
+        ("total_cents", "1000"),
+        ("name", "Grace"),
         ("token", STAFF),
     ];
     let paths = [
@@ -195,89 +334,20 @@ async fn text_stays_text() {
         .await
         .is(201)
         .field("id");
+    let checkout = visit(&site, &site.ada, &format!("/checkout?sku={encoded}")).await;
     for (token, path) in [
         (&*site.ada, "/"),
-        (&site.ada, &format!("/checkout?sku={encoded}")),
+        (&site.ada, "/orders"),
+        (&site.ada, checkout.header("location")),
+        (&site.ada, &format!("/orders/{order}/cancel")),
         (&site.ada, &format!("/orders/{order}")),
-        (STAFF, "/staff"),
+        (STAFF, "/staff/orders"),
+        ("", &format!("/staff/sign-in?next={encoded}")),
     ] {
         let text = visit(&site, token, path).await.is(200).text;
         assert!(
             text.contains("&#34;&#62;&#60;mark&#62;&#38;&#39;") && !text.contains("<mark"),
             "{text}"
         );
-    }
-}
-
-#[tokio::test]
-async fn the_staff_retry_a_dead_letter() {
-    let site = Site::new().await;
-    let order = site.order().await;
-    let payment = site.attempt(&order).await;
-    // A refund of what is not captured yet cannot be delivered.
-    let (id, payment_id): (Uuid, _) = (order.parse().unwrap(), payment.parse().unwrap());
-    let emit = async |tx: &Tx| {
-        tx.emit::<Orders>(id, OrderEffect::GiveBack { payment_id })
-            .await
-    };
-    site.open().await.flow.transaction(emit).await.unwrap();
-    let listed = async || {
-        Some(visit(&site, STAFF, "/staff").await).filter(|page| page.text.contains("GiveBack"))
-    };
-    let staff = eventually("a dead letter", listed).await;
-
-    site.tell("captured", &payment).await.is(200);
-    submit(
-        &site,
-        STAFF,
-        "/staff/retry",
-        &[("workflow", "order"), ("id", "nonsense")],
-    )
-    .await
-    .is(404);
-    let form = ["workflow", "id"].map(|name| (name, hidden(&staff, name)));
-    submit(&site, STAFF, "/staff/retry", &form).await.is(303);
-    assert_eq!(site.returned(&payment).await, PRICE);
-}
-
-#[tokio::test]
-async fn the_staff_see_late_commands_and_money_owed() {
-    let site = Site::with(None, "", "--decline-refunds 1").await;
-    let order = site.order().await;
-    let payment = site.attempt(&order).await;
-    site.act(&site.ada, &order, "cancel").await.is(200);
-    site.tell("captured", &payment).await.is(200);
-    site.settle().await;
-
-    let staff = visit(&site, STAFF, "/staff").await.is(200);
-    assert!(staff.text.contains("<b>pay</b> came when it was"));
-    let form = ["payment_id", "refund_id"].map(|name| (name, hidden(&staff, name)));
-    assert_eq!(form[0].1, payment);
-    for _ in 0..2 {
-        submit(&site, STAFF, "/staff/refund", &form).await.is(303);
-        assert_eq!(site.settle().await.faults["refunds declined"], 2);
-    }
-}
-
-#[tokio::test]
-async fn the_staff_resolve_news_of_a_payment_that_never_appears() {
-    let site = Site::new().await;
-    let payment = Uuid::new_v4().to_string();
-    site.tell("captured", &payment).await.is(202);
-    let flow = site.open().await.flow;
-    flow.fast_forward(Duration::from_hours(73)).await.unwrap();
-    let listed = async || {
-        Some(visit(&site, STAFF, "/staff").await).filter(|page| page.text.contains(&payment))
-    };
-    let staff = eventually("it is listed", listed).await;
-
-    let form = [
-        ("workflow", "payment"),
-        ("id", hidden(&staff, "id")),
-        ("why", "refunded by hand"),
-    ];
-    for _ in 0..2 {
-        submit(&site, STAFF, "/staff/resolve", &form).await.is(303);
-        assert!(listed().await.is_none());
     }
 }

@@ -22,8 +22,10 @@ pub const STOCK: i64 = 20;
 /// The binary, untouched by the caller's settings.
 pub fn shop(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_shop"));
-    for name in ["DATABASE", "REDIS", "STAFF_TOKEN", "WEBHOOK_SECRET"] {
-        command.env_remove(format!("SHOP_{name}"));
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"SHOP_") {
+            command.env_remove(name);
+        }
     }
     command.args(args.split_whitespace());
     command
@@ -37,10 +39,14 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command, ready: &str) -> Self {
-        let mut child = command
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("it is installed");
+        let command = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().expect("it is installed");
+        // The test harness captures this thread's output, and shows it only if the test fails.
+        let log = BufReader::new(child.stderr.take().unwrap()).lines();
+        std::thread::spawn(|| {
+            log.map_while(Result::ok)
+                .for_each(|line| eprintln!("{line}"))
+        });
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let mut process = Self {
             child,
@@ -64,6 +70,11 @@ impl Process {
             "serve --listen 127.0.0.1:0 --provider {provider} --staff-token {STAFF} --webhook-secret {SECRET} {flags}"
         ));
         Self::start(command.args(["--database", database]), "listening on")
+    }
+
+    pub fn sandbox(address: &str, faults: &str) -> Self {
+        let mut provider = shop(&format!("provider --listen {address} --lose 1 {faults}"));
+        Self::start(&mut provider, "listening on")
     }
 
     pub fn after(&self, label: &str) -> &str {
@@ -213,7 +224,8 @@ pub async fn send(request: RequestBuilder) -> Reply {
 /// test sends its own.
 pub struct Site {
     pub server: Process,
-    pub provider: Process,
+    /// The sandbox, unless it is down or the shop uses Stripe.
+    pub provider: Option<Process>,
     pub database: Scratch,
     pub http: reqwest::Client,
     pub ada: String,
@@ -225,22 +237,32 @@ impl Site {
     }
 
     pub async fn with(database: Option<&str>, flags: &str, faults: &str) -> Self {
-        let mut provider = shop(&format!("provider --listen 127.0.0.1:0 --lose 1 {faults}"));
         let (provider, database) = (
-            Process::start(&mut provider, "listening on"),
+            Process::sandbox("127.0.0.1:0", faults),
             Scratch::new(database),
         );
         let server = Process::serve(&database.url, provider.url(), flags);
-        let mut site = Self {
+        Self::of(server, Some(provider), database).stocked().await
+    }
+
+    pub fn of(server: Process, provider: Option<Process>, database: Scratch) -> Self {
+        Self {
             server,
             provider,
             database,
             http: client(),
             ada: String::new(),
-        };
-        site.ada = site.customer().await;
-        site.stock_up("tea", STOCK).await;
-        site
+        }
+    }
+
+    pub async fn stocked(mut self) -> Self {
+        self.ada = self.customer().await;
+        self.stock_up("tea", STOCK).await;
+        self
+    }
+
+    pub fn provider_url(&self) -> &str {
+        self.provider.as_ref().unwrap().url()
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -279,8 +301,12 @@ impl Site {
     }
 
     pub async fn stock_up(&self, sku: &str, stock: i64) {
+        self.offer(sku, PRICE, stock).await;
+    }
+
+    pub async fn offer(&self, sku: &str, price_cents: i64, stock: i64) {
         let request = self.request(Method::PUT, &format!("/api/products/{sku}"));
-        let offer = json!({ "price_cents": PRICE, "stock": stock });
+        let offer = json!({ "price_cents": price_cents, "stock": stock });
         send(request.bearer_auth(STAFF).json(&offer)).await.is(200);
     }
 
@@ -301,7 +327,7 @@ impl Site {
     pub async fn attempt(&self, order: &str) -> String {
         let started = self.act(&self.ada, order, "payments").await;
         let payment = started.is(202).field("id");
-        let url = format!("{}/charges/{payment}", self.provider.url());
+        let url = format!("{}/charges/{payment}", self.provider_url());
         let is_known = async || (send(self.http.get(&url)).await.status == 200).then_some(());
         eventually("the provider has the charge", is_known).await;
         payment
@@ -328,6 +354,12 @@ impl Site {
             .json
     }
 
+    /// Waits until a field of the order's JSON, such as `/state`, has this value.
+    pub async fn reaches(&self, order: &str, pointer: &str, value: &str) {
+        let has_it = async || (self.read(order).await.pointer(pointer)? == value).then_some(());
+        eventually(value, has_it).await;
+    }
+
     pub async fn webhook(&self, headers: HeaderMap, body: &str) -> Reply {
         let request = self.request(Method::POST, "/webhooks/provider");
         send(request.headers(headers).body(body.to_owned())).await
@@ -351,17 +383,31 @@ impl Site {
         Shop::new(flow, Default::default()).unwrap()
     }
 
+    pub async fn wait_for_a_failing_charge(&self) {
+        let payments = self.open().await.payments;
+        let fails = async || (payments.effect_backlog().await.unwrap().failing > 0).then_some(());
+        eventually("a failing charge", fails).await;
+    }
+
+    pub async fn wait_for_the_outbox(&self) {
+        let shop = self.open().await;
+        let is_idle = async || (!shop.has_pending_effects().await.unwrap()).then_some(());
+        eventually("an empty outbox", is_idle).await;
+    }
+
     /// Waits until every effect is delivered, and gives the provider's ledger.
     pub async fn settle(&self) -> Ledger {
-        let shop = self.open().await;
-        let is_idle = async || {
-            let payments = shop.payments.effect_backlog().await.unwrap();
-            let orders = shop.orders.effect_backlog().await.unwrap();
-            let refunds = shop.refunds.effect_backlog().await.unwrap();
-            (payments.pending + orders.pending + refunds.pending == 0).then_some(())
-        };
-        eventually("an empty outbox", is_idle).await;
-        Ledger::fetch(self.provider.url()).await.unwrap()
+        self.wait_for_the_outbox().await;
+        Ledger::fetch(self.provider_url()).await.unwrap()
+    }
+
+    /// What the provider has captured for each charge that it was asked for, smallest first.
+    pub async fn charges(&self) -> Vec<i64> {
+        let is_done = async || Some(self.settle().await).filter(|ledger| ledger.busy == 0);
+        let accounts = eventually("an idle provider", is_done).await.accounts;
+        let mut charges = Vec::from_iter(accounts.values().map(|it| it.captured_cents));
+        charges.sort_unstable();
+        charges
     }
 
     /// What the provider has paid back, once everything is delivered.

@@ -5,9 +5,7 @@ use std::time::SystemTime;
 use sea_orm::{ConnectionTrait, Database};
 use serde_json::json;
 
-use crate::support::{
-    PRICE, Process, SECRET, STAFF, STOCK, Scratch, Site, client, send, shop, sign,
-};
+use crate::support::{PRICE, Process, SECRET, STAFF, STOCK, Scratch, Site, send, sign};
 
 /// One customer with two orders of one tea. One is paid and partly refunded, and one is being paid.
 const DUMP: &str = include_str!("written_by_0_1.sql");
@@ -28,14 +26,11 @@ async fn upgraded() -> Site {
     let postpone = "UPDATE onceflow_due SET due_micros = 2 * due_micros";
     db.execute_unprepared(postpone).await.unwrap();
     db.close().await.unwrap();
-    let mut provider = shop("provider --listen 127.0.0.1:0 --lose 1");
-    let provider = Process::start(&mut provider, "listening on");
+    let provider = Process::sandbox("127.0.0.1:0", "");
+    let server = Process::serve(&database.url, provider.url(), "");
     Site {
-        server: Process::serve(&database.url, provider.url(), ""),
-        provider,
-        database,
-        http: client(),
         ada: ADA.into(),
+        ..Site::of(server, Some(provider), database)
     }
 }
 
@@ -69,4 +64,23 @@ async fn old_orders_are_paid_and_cancelled() {
     assert_eq!(site.stock().await, STOCK - 1);
     let report = shop::audit::check(&site.open().await, None).await.unwrap();
     assert!(report.faults.is_empty(), "{report}");
+}
+
+#[tokio::test]
+async fn old_orders_have_their_pages() {
+    let site = upgraded().await;
+    let paid = site.get(ADA, &format!("/orders/{PAID}")).await.is(200).text;
+    for words in [
+        "You paid $10.00.",
+        "We have returned $3.00 to you.",
+        "Refund of $3.00 sent",
+        "Thank you. We have your payment.",
+    ] {
+        assert!(paid.contains(words), "no {words:?} in {paid}");
+    }
+    let unpaid = site.get(ADA, &format!("/orders/{UNPAID}")).await;
+    assert!(unpaid.is(200).text.contains("Pay by"));
+    for (path, id) in [("/staff", PAID), ("/staff/refunds", REFUND)] {
+        assert!(site.get(STAFF, path).await.is(200).text.contains(id));
+    }
 }

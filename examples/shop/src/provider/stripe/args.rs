@@ -41,6 +41,18 @@ pub struct Account {
     pub webhook_secret: WebhookSecret,
 }
 
+impl Account {
+    /// What a page's Content-Security-Policy has to allow for Stripe.js.
+    pub fn content_sources(&self) -> String {
+        let (script, api) = (&self.script_url, &self.api.url);
+        let stripe_js = "https://js.stripe.com https://*.js.stripe.com";
+        format!(
+            "script-src 'self' {script} {stripe_js}; connect-src {api}; \
+             frame-src {stripe_js} https://hooks.stripe.com"
+        )
+    }
+}
+
 impl Args {
     /// `None` if the shop is not to use Stripe.
     pub fn account(self) -> Result<Option<Account>> {

@@ -9,7 +9,10 @@ mod args;
 pub mod intent;
 mod objects;
 
+use std::time::{Duration, Instant};
+
 use onceflow::{Failure, Flow};
+use sea_orm::DbErr;
 use serde::Serialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -47,6 +50,18 @@ impl Stripe {
                 last_error: intent.last_payment_error.and_then(|error| error.message),
             })
         }))
+    }
+
+    /// Waits for the workers, in whichever process, to create a payment's intent. False if they have not.
+    pub async fn wait_for_intent(&self, payment_id: Uuid, wait: Duration) -> Result<bool, DbErr> {
+        let deadline = Instant::now() + wait;
+        while intent::id_of(self.flow.db(), payment_id).await?.is_none() {
+            if Instant::now() >= deadline {
+                return Ok(false);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(true)
     }
 
     async fn intent_of(&self, payment_id: Uuid) -> anyhow::Result<Option<PaymentIntent>> {

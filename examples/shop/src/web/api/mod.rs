@@ -5,7 +5,7 @@ mod others;
 mod webhooks;
 
 use axum::http::request::Parts;
-use axum::routing::get;
+use axum::routing::{any, get};
 use axum::{Json, Router, middleware};
 use onceflow::http::IdempotencyLayer;
 use serde::Serialize;
@@ -58,7 +58,8 @@ pub fn router(app: &App) -> Router<App> {
     add_what_all_share(&mut document);
     router
         .route("/openapi.json", get(Json(document)))
-        .fallback(async || Error::NotFound("path"))
+        .route("/api/{*path}", any(async || Error::NotFound("path")))
+        .route("/webhooks/{*path}", any(async || Error::NotFound("path")))
         .layer(middleware::map_response(error::as_problem))
 }
 

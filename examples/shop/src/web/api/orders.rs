@@ -5,14 +5,14 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use onceflow::{Outcome, Tx};
+use onceflow::{Outcome, Tx, with_metadata};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use crate::domain::Refusal;
 use crate::domain::order::{self, OrderEvent, Orders};
-use crate::domain::payment::{self, PaymentEvent, Payments};
+use crate::domain::payment;
 use crate::provider::stripe::CardForm;
 use crate::web::App;
 use crate::web::auth::Caller;
@@ -126,23 +126,17 @@ pub async fn deliver(caller: Caller, OrderId(id): OrderId, tx: Tx) -> Result<Res
 pub async fn refund(caller: Caller, OrderId(id): OrderId, tx: Tx, body: Bytes) -> Result<Response> {
     caller.staff()?;
     let NewRefund { amount_cents } = input::json(&body)?;
-    let (refund_id, cents) = (Uuid::now_v7(), Some(input::amount_cents(amount_cents)?));
-    let nothing_left = Refusal::RefundTooLarge { left_cents: 0 };
-    let Some(payment_id) = caller.order(&tx, id).await?.payment_id else {
-        return Err(nothing_left.into());
-    };
-    let refund = tx.fire::<Payments>(payment_id, PaymentEvent::Refund { refund_id, cents });
-    let refund = refund.metadata("who", caller.name()).accept_refusal();
-    match refund.await? {
-        Outcome::Applied { .. } => Ok(started(refund_id)),
-        Outcome::Refused { reason, .. } => Err(reason.into()),
-        Outcome::TooLate { .. } => Err(nothing_left.into()),
-        other => Ok(other.into_response()),
-    }
+    let (refund_id, cents) = (Uuid::now_v7(), input::amount_cents(amount_cents)?);
+    let payment_id = caller.order(&tx, id).await?.payment_id;
+    let payment_id = payment_id.ok_or(Refusal::RefundTooLarge { left_cents: 0 })?;
+    let refund = payment::refund(&tx, payment_id, refund_id, cents);
+    with_metadata("who", caller.name(), refund).await?;
+    Ok(started(refund_id))
 }
 
 async fn fire(caller: Caller, tx: &Tx, id: Uuid, event: OrderEvent) -> Result<Response> {
-    match caller.fire(tx, id, event).await? {
+    let command = caller.command(tx, id, event).metadata("who", caller.name());
+    match command.await? {
         Outcome::Applied { .. } | Outcome::AlreadyDone { .. } => {
             let (order, payments) = caller.order_with_payments(tx, id).await?;
             Ok(Json(Order::new(

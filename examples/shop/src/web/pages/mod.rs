@@ -1,58 +1,77 @@
 //! The pages, and what they share. Templates escape all text but the machine's drawing.
 
+mod checkout;
+mod list;
 mod order;
+mod sorry;
 mod staff;
 mod store;
+mod visitor;
+mod words;
 
 use askama::Template;
 use axum::Router;
-use axum::extract::FromRequestParts;
-use axum::http::{HeaderMap, StatusCode, header, request::Parts};
+use axum::http::{HeaderValue, header};
 use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use axum::routing::{get, post};
-use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
+use axum::routing::{MethodRouter, get};
+use serde::Serialize;
 use tower_http::csrf::CsrfLayer;
-use uuid::Uuid;
 
 use super::App;
-use super::auth::{self, Caller};
-use super::error::{Error, Result};
+use super::error::Error;
+use sorry::Sorry;
 
-pub fn router() -> Router<App> {
-    let style = (
-        [(header::CONTENT_TYPE, "text/css")],
-        include_str!("../../../templates/style.css"),
-    );
-    Router::new()
-        .route("/", get(store::front))
-        .route("/checkout", get(store::checkout))
-        .route("/orders", post(store::buy))
-        .route("/orders/{id}", get(order::show))
-        .route("/orders/{id}/pay", post(order::pay))
-        .route("/orders/{id}/cancel", post(order::cancel))
-        .route("/orders/{id}/ship", post(order::ship))
-        .route("/orders/{id}/deliver", post(order::deliver))
-        .route("/staff", get(staff::show))
-        .route("/staff/sign-in", post(staff::sign_in))
-        .route("/staff/retry", post(staff::retry))
-        .route("/staff/resolve", post(staff::resolve))
-        .route("/staff/refund", post(staff::refund))
-        .route("/style.css", get(style))
-        .route_layer(CsrfLayer::new())
-        .route_layer(map_response(with_policies))
+const POLICY: &str = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; \
+                      base-uri 'none'; frame-ancestors 'none'";
+
+macro_rules! asset {
+    ($name:literal) => {
+        asset($name, include_str!(concat!("../../../assets/", $name)))
+    };
 }
 
-async fn with_policies(response: Response) -> impl IntoResponse {
-    let sources =
-        "default-src 'none'; style-src 'self'; form-action 'self'; frame-ancestors 'none'";
+pub fn router() -> Router<App> {
+    Router::new()
+        .route("/", get(store::front))
+        .route("/checkout", get(checkout::show))
+        .route("/orders", get(store::orders).post(checkout::buy))
+        .merge(order::router())
+        .merge(staff::router())
+        .route("/style.css", asset!("style.css"))
+        .route("/shop.js", asset!("shop.js"))
+        .route("/card.js", asset!("card.js"))
+        .route_layer(CsrfLayer::new())
+        .fallback(async || Sorry::from(Error::NotFound("page")))
+        .layer(map_response(sorry::as_page))
+        .layer(map_response(with_policies))
+}
+
+fn asset(name: &str, text: &'static str) -> MethodRouter<App> {
+    let kind = match name.ends_with(".css") {
+        true => "text/css; charset=utf-8",
+        false => "text/javascript; charset=utf-8",
+    };
     let headers = [
-        (header::CONTENT_SECURITY_POLICY, sources),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        // Not `no-store`: Back must bring back the same form, with the same token.
-        (header::CACHE_CONTROL, "private, no-cache"),
+        (header::CONTENT_TYPE, kind),
+        (header::CACHE_CONTROL, "no-cache"),
     ];
-    (headers, response)
+    get((headers, text))
+}
+
+/// The defaults, for a page that has not chosen otherwise.
+async fn with_policies(mut response: Response) -> Response {
+    let sources = format!("{POLICY}; script-src 'self'; connect-src 'self'");
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, &*sources),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // Back must not show a page to someone who has signed out.
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        let value = HeaderValue::from_str(value).expect("these are plain ASCII");
+        response.headers_mut().entry(name).or_insert(value);
+    }
+    response
 }
 
 type Page = Result<Response, Sorry>;
@@ -65,98 +84,7 @@ fn see(path: &str) -> Page {
     Ok(Redirect::to(path).into_response())
 }
 
-fn money(cents: impl std::borrow::Borrow<i64>) -> String {
-    let cents = cents.borrow();
-    format!("${}.{:02}", cents / 100, cents % 100)
-}
-
-/// The end of a UUIDv7, which is its random part.
-fn short(id: impl std::borrow::Borrow<Uuid>) -> String {
-    id.borrow().simple().to_string().split_off(24)
-}
-
-/// An error as a page.
-#[derive(Template)]
-#[template(path = "sorry.html")]
-struct Sorry {
-    status: StatusCode,
-    text: String,
-}
-
-impl<E: Into<Error>> From<E> for Sorry {
-    fn from(error: E) -> Self {
-        let error = error.into();
-        let status = error.problem().status();
-        let text = match error {
-            Error::Flow(onceflow::Error::TokenRejected) => {
-                "this form has expired; reload it".into()
-            }
-            Error::Flow(_) => "that could not be done just now".into(),
-            error => error.to_string(),
-        };
-        Self { status, text }
-    }
-}
-
-impl IntoResponse for Sorry {
-    fn into_response(self) -> Response {
-        (self.status, Html(self.render().unwrap_or_default())).into_response()
-    }
-}
-
-/// One browser can be a customer and on the staff at once.
-struct Visitor {
-    customer: Option<Uuid>,
-    is_staff: bool,
-}
-
-impl Visitor {
-    /// A stranger has no orders.
-    fn caller(&self) -> Result<Caller> {
-        let staff = self.is_staff.then_some(Caller::Staff);
-        (staff.or(self.customer.map(Caller::Customer))).ok_or(Error::NotFound("order"))
-    }
-
-    fn staff(&self) -> Result<()> {
-        self.is_staff
-            .then_some(())
-            .ok_or(Error::Forbidden("the staff"))
-    }
-
-    fn customer(&self) -> Result<Uuid> {
-        self.customer
-            .ok_or(Error::Forbidden("a customer whose browser keeps cookies"))
-    }
-}
-
-impl FromRequestParts<App> for Visitor {
-    type Rejection = Sorry;
-
-    async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self, Sorry> {
-        let jar = CookieJar::from_headers(&request.headers);
-        let cookie = |name| jar.get(name).map(Cookie::value);
-        let mut visitor = Self {
-            customer: None,
-            is_staff: false,
-        };
-        for token in [cookie("customer"), cookie("staff"), auth::bearer(request)]
-            .into_iter()
-            .flatten()
-        {
-            match Caller::with_token(app, token).await? {
-                Some(Caller::Customer(id)) => visitor.customer = Some(id),
-                Some(Caller::Staff) => visitor.is_staff = true,
-                None => {}
-            }
-        }
-        Ok(visitor)
-    }
-}
-
-fn cookie(name: &'static str, token: String, request: &HeaderMap) -> Cookie<'static> {
-    let is_https = request
-        .get("x-forwarded-proto")
-        .is_some_and(|scheme| scheme == "https");
-    let cookie = Cookie::build((name, token)).path("/").http_only(true);
-    cookie.same_site(SameSite::Lax).secure(is_https).build()
+fn link(path: &str, query: impl Serialize) -> String {
+    let query = serde_urlencoded::to_string(query).expect("every query here is a list of fields");
+    format!("{path}?{query}")
 }

@@ -1,0 +1,70 @@
+//! What only a shop's staff need: orders to ship, refunds and money owed. The console has the rest.
+
+mod lists;
+mod refund;
+mod session;
+
+use axum::Router;
+use axum::routing::{get, post};
+use sea_orm::{ColumnTrait, DbErr, EntityTrait, PaginatorTrait, QueryFilter};
+use uuid::Uuid;
+
+use super::link;
+use super::visitor::Staff;
+use crate::Shop;
+use crate::domain::order::{self, OrderState};
+use crate::web::App;
+
+const CONSOLE: &str = "/staff/console";
+
+pub fn router() -> Router<App> {
+    Router::new()
+        .route("/staff", get(lists::to_ship))
+        .route("/staff/orders", get(lists::orders))
+        .route("/staff/owed", get(lists::owed))
+        .route("/staff/late", get(lists::late))
+        .route("/staff/refunds", get(lists::refunds))
+        .route("/staff/refunds/{id}", get(refund::show))
+        .route(
+            "/staff/payments/{id}/refund",
+            get(refund::form).post(refund::ask),
+        )
+        .route("/staff/payments/{id}/dismiss", post(refund::dismiss))
+        .route("/staff/sign-in", get(session::form).post(session::sign_in))
+        .route("/staff/sign-out", post(session::sign_out))
+}
+
+/// The address of a document's whole story.
+pub fn in_console(workflow: &str, id: &Uuid) -> String {
+    let query = [("workflow", workflow), ("id", &id.to_string())];
+    link(&format!("{CONSOLE}/document"), query)
+}
+
+/// The staff's menu.
+pub struct Bar {
+    pub name: String,
+    /// The address of the page that it is on.
+    pub current: &'static str,
+    /// Each has an address, a label, and how many things there wait for the staff.
+    pub tabs: [(&'static str, &'static str, u64); 6],
+}
+
+impl Bar {
+    pub async fn read(app: &App, staff: &Staff, current: &'static str) -> Result<Self, DbErr> {
+        let paid = order::Entity::find().filter(order::Column::State.eq(OrderState::Paid));
+        let to_ship = paid.count(app.db()).await?;
+        let owed = Shop::waiting_for_a_refund().count(app.db()).await?;
+        Ok(Self {
+            name: staff.name.clone().unwrap_or_default(),
+            current,
+            tabs: [
+                ("/staff", "To ship", to_ship),
+                ("/staff/orders", "All orders", 0),
+                ("/staff/owed", "Money owed", owed),
+                ("/staff/refunds", "Refunds", 0),
+                ("/staff/late", "Late payments", 0),
+                (CONSOLE, "Console", 0),
+            ],
+        })
+    }
+}
