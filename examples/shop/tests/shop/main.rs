@@ -8,5 +8,6 @@ mod money;
 mod pages;
 mod properties;
 mod storm;
+mod stripe;
 mod support;
 mod upgrade;
