@@ -1,86 +1,163 @@
-//! A database that the shop wrote under onceflow 0.1 goes on working.
+//! A database that version 0.1 of the shop wrote goes on working.
+//!
+//! Each dump in `written_by_0_1/` has one customer, and five orders of one tea:
+//!
+//! | order | when 0.1 stopped |
+//! |---|---|
+//! | `paid` | It was paid, and $3.00 of it was refunded. |
+//! | `unpaid` | The provider had its charge, and had not answered. |
+//! | `owed` | It was cancelled, and the provider had declined its refund. |
+//! | `returning` | It was cancelled, and its refund was in the outbox. |
+//! | `charging` | Its charge was in the outbox. |
+//!
+//! The comments at the top of a dump hold what 0.1's API answered, each as a name and some JSON.
 
+use std::collections::HashMap;
 use std::time::SystemTime;
 
 use sea_orm::{ConnectionTrait, Database};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{PRICE, Process, SECRET, STAFF, STOCK, Scratch, Site, send, sign};
 
-/// One customer with two orders of one tea. One is paid and partly refunded, and one is being paid.
-const DUMP: &str = include_str!("written_by_0_1.sql");
-const ADA: &str = "65a556c869692179ec48a961cd43987e9010760b80ebbe10";
-const PAID: &str = "01a2e202-c931-72d3-913b-ed8ed3471ae1";
-const CAPTURED: &str = "01a2e202-c933-72a7-bad2-398991eb6901";
-const REFUND: &str = "01a2e202-c941-710f-b64f-c20d5cefb8d5";
-const UNPAID: &str = "01a2e202-c937-776b-85cd-e478b470e487";
-const PENDING: &str = "01a2e202-c93a-75e9-8134-59cc7e22b7d7";
+struct Upgraded {
+    site: Site,
+    old_answers: HashMap<&'static str, Value>,
+}
 
-async fn upgraded() -> Site {
-    let database = Scratch::new(None);
-    let db = Database::connect(format!("{}?mode=rwc", database.url))
-        .await
-        .unwrap();
-    db.execute_unprepared(DUMP).await.unwrap();
-    // Its timers would have fallen due long ago.
-    let postpone = "UPDATE onceflow_due SET due_micros = 2 * due_micros";
-    db.execute_unprepared(postpone).await.unwrap();
-    db.close().await.unwrap();
-    let provider = Process::sandbox("127.0.0.1:0", "");
-    let server = Process::serve(&database.url, provider.url(), "");
-    Site {
-        ada: ADA.into(),
-        ..Site::of(server, Some(provider), database)
+impl Upgraded {
+    async fn from_dump(dump: &'static str, server: Option<&str>) -> Self {
+        let database = Scratch::new(server);
+        let create = if server.is_none() { "?mode=rwc" } else { "" };
+        let db = Database::connect(format!("{}{create}", database.url));
+        let db = db.await.unwrap();
+        db.execute_unprepared(dump).await.unwrap();
+        // Whatever today's date is, the effects are due and the timers are not. Only timers have a payload.
+        let set_clock = "UPDATE onceflow_due \
+            SET due_micros = CASE WHEN payload = '' THEN 1 ELSE 2 * due_micros END";
+        db.execute_unprepared(set_clock).await.unwrap();
+        db.close().await.unwrap();
+
+        let comments = dump.lines().map_while(|line| line.strip_prefix("-- "));
+        let old_answers: HashMap<_, Value> = comments
+            .map(|comment| comment.split_once(' ').unwrap())
+            .map(|(name, json)| (name, serde_json::from_str(json).unwrap()))
+            .collect();
+        let provider = Process::sandbox("127.0.0.1:0", "");
+        let server = Process::serve(&database.url, provider.url(), "");
+        let site = Site {
+            ada: old_answers["token"].as_str().unwrap().into(),
+            ..Site::of(server, Some(provider), database)
+        };
+        Self { site, old_answers }
+    }
+
+    /// The ids of an order and of its payment.
+    fn ids(&self, name: &str) -> (&str, &str) {
+        let order = &self.old_answers[name];
+        let (id, payment) = (&order["id"], &order["payments"][0]["id"]);
+        (id.as_str().unwrap(), payment.as_str().unwrap())
+    }
+
+    async fn goes_on_working(self) {
+        self.old_keys_replay().await;
+        self.old_orders_read_as_they_did().await;
+        self.old_orders_have_their_pages().await;
+        self.old_work_is_finished().await;
+    }
+
+    async fn old_keys_replay(&self) {
+        let (site, (order, payment)) = (&self.site, self.ids("paid"));
+        let place = site.keyed(&site.ada, "/api/orders", "place-paid");
+        let place = place.json(&json!({ "sku": "tea", "quantity": 1 }));
+        assert_eq!(send(place).await.is(201).field("id"), order);
+        let path = format!("/api/orders/{order}");
+        let pay = site.keyed(&site.ada, &format!("{path}/payments"), "pay-paid");
+        assert_eq!(send(pay).await.is(202).field("id"), payment);
+        let refund = site.keyed(STAFF, &format!("{path}/refunds"), "refund");
+        let refund = send(refund.json(&json!({ "amount_cents": 300 }))).await;
+        assert_eq!(refund.is(202).json["id"], self.old_answers["refund"]);
+        let body = json!({ "type": "payment.captured", "payment_id": payment }).to_string();
+        let webhook = site.webhook(sign(SECRET, "msg_paid", SystemTime::now(), &body), &body);
+        assert_eq!(webhook.await.is(200).field("outcome"), "applied");
+    }
+
+    async fn old_orders_read_as_they_did(&self) {
+        for name in ["paid", "unpaid", "owed", "charging"] {
+            let today = self.site.read(self.ids(name).0).await;
+            assert_eq!(today, self.old_answers[name]);
+        }
+        assert_eq!(self.site.stock().await, STOCK - 3);
+    }
+
+    async fn old_orders_have_their_pages(&self) {
+        let site = &self.site;
+        for (name, words) in [
+            ("paid", "You paid $10.00."),
+            ("paid", "We have returned $3.00 to you."),
+            ("paid", "Refund of $3.00 sent"),
+            ("paid", "Thank you. We have your payment."),
+            ("unpaid", "Pay by"),
+            ("owed", "We still owe you $10.00."),
+        ] {
+            let path = format!("/orders/{}", self.ids(name).0);
+            let page = site.get(&site.ada, &path).await.is(200).text;
+            assert!(page.contains(words), "no {words:?} in {page}");
+        }
+        for (path, id) in [
+            ("/staff", self.ids("paid").0),
+            ("/staff/owed", self.ids("owed").0),
+            (
+                "/staff/refunds",
+                self.old_answers["refund"].as_str().unwrap(),
+            ),
+        ] {
+            let page = site.get(STAFF, path).await.is(200).text;
+            assert!(page.contains(id), "no {id} in {page}");
+        }
+    }
+
+    async fn old_work_is_finished(&self) {
+        let site = &self.site;
+        assert_eq!(site.returned(self.ids("returning").1).await, PRICE);
+        // The provider's other account is that refund's.
+        assert_eq!(site.charges().await, [0, PRICE]);
+        for (order, payment) in [self.ids("unpaid"), self.ids("charging")] {
+            site.tell("captured", payment).await.is(200);
+            assert_eq!(site.read(order).await["state"], "paid");
+        }
+
+        let (order, payment) = self.ids("paid");
+        site.act(&site.ada, order, "cancel").await.is(200);
+        assert_eq!(site.returned(payment).await, PRICE - 300);
+        let (order, payment) = self.ids("owed");
+        site.refund(order, PRICE).await.is(202);
+        assert_eq!(site.returned(payment).await, PRICE);
+
+        assert_eq!(site.stock().await, STOCK - 2);
+        let report = shop::audit::check(&site.open().await, None).await.unwrap();
+        assert!(report.faults.is_empty(), "{report}");
     }
 }
 
 #[tokio::test]
-async fn old_keys_replay() {
-    let site = upgraded().await;
-    let before = site.read(PAID).await;
-    let place = site.keyed(ADA, "/api/orders", "place-paid");
-    let place = place.json(&json!({ "sku": "tea", "quantity": 1 }));
-    assert_eq!(send(place).await.is(201).field("id"), PAID);
-    let pay = site.keyed(ADA, &format!("/api/orders/{PAID}/payments"), "pay-paid");
-    assert_eq!(send(pay).await.is(202).field("id"), CAPTURED);
-    let refund = site.keyed(STAFF, &format!("/api/orders/{PAID}/refunds"), "refund");
-    let refund = refund.json(&json!({ "amount_cents": 300 }));
-    assert_eq!(send(refund).await.is(202).field("id"), REFUND);
-    let body = json!({ "type": "payment.captured", "payment_id": CAPTURED }).to_string();
-    let webhook = site.webhook(sign(SECRET, "msg_1", SystemTime::now(), &body), &body);
-    assert_eq!(webhook.await.is(200).field("outcome"), "applied");
-
-    assert_eq!(site.read(PAID).await, before);
-    assert_eq!(site.stock().await, STOCK - 2);
+async fn an_old_database_goes_on_working_on_sqlite() {
+    let shop = Upgraded::from_dump(include_str!("written_by_0_1/sqlite.sql"), None);
+    shop.await.goes_on_working().await;
 }
 
 #[tokio::test]
-async fn old_orders_are_paid_and_cancelled() {
-    let site = upgraded().await;
-    site.tell("captured", PENDING).await.is(200);
-    assert_eq!(site.read(UNPAID).await["state"], "paid");
-    site.act(ADA, PAID, "cancel").await.is(200);
-    assert_eq!(site.returned(CAPTURED).await, PRICE - 300);
-    assert_eq!(site.stock().await, STOCK - 1);
-    let report = shop::audit::check(&site.open().await, None).await.unwrap();
-    assert!(report.faults.is_empty(), "{report}");
+#[ignore = "needs ONCEFLOW_POSTGRES_URL"]
+async fn an_old_database_goes_on_working_on_postgres() {
+    let dump = include_str!("written_by_0_1/postgres.sql");
+    let shop = Upgraded::from_dump(dump, Some("ONCEFLOW_POSTGRES_URL"));
+    shop.await.goes_on_working().await;
 }
 
 #[tokio::test]
-async fn old_orders_have_their_pages() {
-    let site = upgraded().await;
-    let paid = site.get(ADA, &format!("/orders/{PAID}")).await.is(200).text;
-    for words in [
-        "You paid $10.00.",
-        "We have returned $3.00 to you.",
-        "Refund of $3.00 sent",
-        "Thank you. We have your payment.",
-    ] {
-        assert!(paid.contains(words), "no {words:?} in {paid}");
-    }
-    let unpaid = site.get(ADA, &format!("/orders/{UNPAID}")).await;
-    assert!(unpaid.is(200).text.contains("Pay by"));
-    for (path, id) in [("/staff", PAID), ("/staff/refunds", REFUND)] {
-        assert!(site.get(STAFF, path).await.is(200).text.contains(id));
-    }
+#[ignore = "needs ONCEFLOW_MYSQL_URL"]
+async fn an_old_database_goes_on_working_on_mysql() {
+    let dump = include_str!("written_by_0_1/mysql.sql");
+    let shop = Upgraded::from_dump(dump, Some("ONCEFLOW_MYSQL_URL"));
+    shop.await.goes_on_working().await;
 }
