@@ -3,10 +3,7 @@
 mod remote;
 pub mod stripe;
 
-use std::time::{Duration, SystemTime};
-
 use onceflow::Failure;
-use reqwest::header::{HeaderMap, RETRY_AFTER};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -60,21 +57,5 @@ pub trait Provider: Send + Sync + 'static {
     /// Stops the charge if that is still possible, and then answers as `news_of` does.
     async fn stop(&self, payment_id: Uuid) -> Result<Option<News>, Failure> {
         Ok(self.news_of(payment_id).await?)
-    }
-}
-
-/// A failure to try again, and no sooner than the reply's `Retry-After` asks.
-fn try_again(headers: &HeaderMap, reason: String) -> Failure {
-    Failure::retry_after(retry_after(headers).unwrap_or_default(), reason)
-}
-
-/// The header holds either a number of seconds or a date.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    match text.parse() {
-        Ok(seconds) => Some(Duration::from_secs(seconds)),
-        Err(_) => (httpdate::parse_http_date(text).ok()?)
-            .duration_since(SystemTime::now())
-            .ok(),
     }
 }

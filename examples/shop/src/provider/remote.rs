@@ -6,13 +6,13 @@ use std::time::SystemTime;
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use onceflow::Failure;
-use onceflow::http::WebhookSecret;
+use onceflow::http::{WebhookSecret, retry_after};
 use reqwest::{StatusCode, header::HeaderMap};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{News, Provider, Transfer, try_again};
+use super::{News, Provider, Transfer};
 
 /// Where a charge stands. A webhook's `type` is the same word after `payment.`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,8 +91,8 @@ impl Remote {
         match reply.status() {
             status if status.is_success() => Ok(true),
             StatusCode::PAYMENT_REQUIRED => Ok(false),
-            status => Err(try_again(
-                reply.headers(),
+            status => Err(Failure::retry_after(
+                retry_after(reply.headers()),
                 format!("the provider answered {status}"),
             )),
         }

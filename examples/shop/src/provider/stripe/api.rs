@@ -1,13 +1,12 @@
 //! Requests to Stripe, and what its errors mean.
 
 use onceflow::Failure;
+use onceflow::http::retry_after;
 use reqwest::header::HeaderMap;
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
-
-use crate::provider::try_again;
 
 /// Pinned, so that a change of the account's default version changes nothing here.
 const VERSION: &str = "2025-08-27.basil";
@@ -144,7 +143,7 @@ impl Error {
         };
         match is_stuck {
             true => Failure::permanent(reason),
-            false => try_again(&headers, reason),
+            false => Failure::retry_after(retry_after(&headers), reason),
         }
     }
 }
