@@ -55,7 +55,7 @@ impl App {
 
 pub fn router(app: App) -> Router {
     api::router(&app)
-        .merge(pages::router())
+        .merge(pages::router(&app))
         .layer(DefaultBodyLimit::max(input::MAX_BODY_BYTES))
         .layer(RequestIdLayer)
         .with_state(app)

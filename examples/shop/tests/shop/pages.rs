@@ -114,7 +114,7 @@ async fn two_forms_make_one_refund(site: &Site) {
     );
     assert_eq!([one.min(other), one.max(other)], [303, 422]);
     assert_eq!(site.returned(&payment).await, 300);
-    for list in ["", "/orders?state=paid", "/owed", "/late", "/refunds"] {
+    for list in ["", "/console", "/owed", "/late", "/refunds"] {
         visit(site, STAFF, &format!("/staff{list}")).await.is(200);
     }
 }
@@ -163,6 +163,7 @@ async fn a_wrong_address_gets_a_page_and_the_api_keeps_its_json() {
         ("/checkout", 404, "text/html"),
         ("/orders?after=7", 400, "text/html"),
         ("/staff/sign-out", 405, "text/html"),
+        ("/staff/console/nowhere", 404, "text/html"),
         ("/api/nowhere", 404, "application/problem+json"),
         ("/webhooks/provider", 405, "application/problem+json"),
     ] {
@@ -250,7 +251,7 @@ async fn a_customer_cannot_read_or_change_anothers_order() {
     let of_refund = format!("/refunds/{order}");
     let of_form = format!("/payments/{order}/refund");
     for page in [
-        "", "/orders", "/owed", "/late", "/refunds", &of_refund, &of_form,
+        "", "/console", "/owed", "/late", "/refunds", &of_refund, &of_form,
     ] {
         let reply = visit(&site, &site.ada, &format!("/staff{page}")).await;
         assert!(
@@ -266,6 +267,7 @@ async fn a_customer_cannot_read_or_change_anothers_order() {
         &format!("{path}/deliver"),
         &format!("{of_payment}/refund"),
         &format!("{of_payment}/dismiss"),
+        "/staff/console/act",
         "/staff/sign-in",
     ] {
         submit(&site, &site.ada, path, &ids).await.is(403);
@@ -341,7 +343,7 @@ async fn text_stays_text() {
         (&site.ada, checkout.header("location")),
         (&site.ada, &format!("/orders/{order}/cancel")),
         (&site.ada, &format!("/orders/{order}")),
-        (STAFF, "/staff/orders"),
+        (STAFF, &format!("/orders/{order}")),
         ("", &format!("/staff/sign-in?next={encoded}")),
     ] {
         let text = visit(&site, token, path).await.is(200).text;

@@ -11,7 +11,7 @@ mod words;
 
 use askama::Template;
 use axum::Router;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get};
@@ -19,7 +19,6 @@ use serde::Serialize;
 use tower_http::csrf::CsrfLayer;
 
 use super::App;
-use super::error::Error;
 use sorry::Sorry;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; \
@@ -31,7 +30,7 @@ macro_rules! asset {
     };
 }
 
-pub fn router() -> Router<App> {
+pub fn router(app: &App) -> Router<App> {
     Router::new()
         .route("/", get(store::front))
         .route("/checkout", get(checkout::show))
@@ -42,7 +41,8 @@ pub fn router() -> Router<App> {
         .route("/shop.js", asset!("shop.js"))
         .route("/card.js", asset!("card.js"))
         .route_layer(CsrfLayer::new())
-        .fallback(async || Sorry::from(Error::NotFound("page")))
+        .merge(staff::console::router(app))
+        .fallback(StatusCode::NOT_FOUND)
         .layer(map_response(sorry::as_page))
         .layer(map_response(with_policies))
 }

@@ -55,6 +55,7 @@ pub async fn as_page(response: Response) -> Response {
         return response;
     }
     let text = match response.status() {
+        StatusCode::NOT_FOUND => "There is no such page.",
         StatusCode::METHOD_NOT_ALLOWED => "This address cannot be opened in that way.",
         StatusCode::FORBIDDEN => "That form was sent from another site, so nothing was done.",
         _ => "That address or form is not complete, so nothing was done.",

@@ -202,8 +202,11 @@ async fn every_product_and_order_can_be_reached() {
         for (path, links, count) in [
             ("/", ".tiles a", 102),
             ("/orders", ".rows a", 49),
-            ("/staff/orders", ".rows a", 49),
-            ("/staff/orders?state=created", ".rows a", 48),
+            (
+                "/staff/console/documents?workflow=order&state=created",
+                "#documents a.id",
+                48,
+            ),
         ] {
             let found = page.follow_list(path, links).await;
             let distinct = HashSet::<_>::from_iter(&found).len();
@@ -244,7 +247,6 @@ async fn no_page_breaks_a_word_or_scrolls_sideways_on_a_phone() {
                 &format!("/checkout?sku={sku}&quantity=10000"),
             ),
             ("to-ship", "/staff"),
-            ("all-orders", "/staff/orders"),
             ("refunds", "/staff/refunds"),
             ("late", "/staff/late"),
             ("refund-form", &format!("/staff/payments/{first}/refund")),

@@ -130,3 +130,45 @@ async fn a_declined_refund_and_late_money_stay_in_sight() {
     })
     .await;
 }
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn the_console_is_behind_the_sign_in_and_acts_in_the_staffs_name() {
+    let site = Site::new().await;
+    let (order, payment) = site.paid_order().await;
+    visit(&site, async |page| {
+        page.go(&format!("/orders/{order}")).await;
+        let reference = page.text("#reference").await;
+        page.go(&format!("/staff/console/search?q={reference}"))
+            .await;
+        page.fill("[name=name]", "Grace").await;
+        page.fill("[name=token]", STAFF).await;
+        page.click("#sign-in").await;
+        page.says("#id", &order).await;
+        page.says("#linked", &payment).await;
+
+        page.click("#actions a[href*=cancel]").await;
+        page.fill("[name=why]", "the customer rang").await;
+        page.click("#confirm").await;
+        page.says("#state", "cancelled").await;
+        assert_eq!(site.returned(&payment).await, 1000);
+        page.click("#own-page").await;
+        let words = "Order cancelled by Grace: the customer rang";
+        page.says(".timeline", words).await;
+        page.click("#in-console").await;
+        page.says("#id", &order).await;
+        page.picture("console").await;
+
+        page.click("#home").await;
+        page.reaches("#to-ship").await;
+        page.click("nav.staff a[href*='workflow=order']").await;
+        page.says("main h1", "order").await;
+        page.click("#home").await;
+        page.click("#sign-out").await;
+        page.reaches("#sign-in").await;
+        page.eval("history.go(-2)").await;
+        page.until("location.search.includes('workflow') && !!document.querySelector('#sign-in')")
+            .await;
+    })
+    .await;
+}

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::list::{self, OrderRow};
-use super::staff::{self, Bar};
+use super::staff::{Bar, console::in_console};
 use super::visitor::Visitor;
 use super::words::{money, short, time};
 use super::{Page, Sorry, checkout, link, render, see};

@@ -2,9 +2,7 @@
 
 use askama::Template;
 use axum::extract::{Query, State};
-use onceflow::StateMachine;
-use sea_orm::{ColumnTrait, EntityTrait, Order, QueryFilter, QueryTrait, Select};
-use serde::{Deserialize, Serialize};
+use sea_orm::{ColumnTrait, EntityTrait, Order, QueryFilter, Select};
 use uuid::Uuid;
 
 use super::Bar;
@@ -13,11 +11,10 @@ use crate::Shop;
 use crate::domain::order::{self, OrderState};
 use crate::domain::{payment, refund};
 use crate::web::App;
-use crate::web::error::Error;
 use crate::web::pages::list::{self, After, List, OrderRow};
 use crate::web::pages::visitor::Staff;
 use crate::web::pages::words::{money, short};
-use crate::web::pages::{Page, Sorry, link, render};
+use crate::web::pages::{Page, Sorry, render};
 
 type Paging = Query<After<Uuid>>;
 
@@ -35,42 +32,6 @@ pub async fn to_ship(State(app): State<App>, staff: Staff, Query(query): Paging)
     render(ToShip {
         bar: Bar::read(&app, &staff, "/staff").await?,
         orders: List::new(rows, |last| list::after("/staff", last.order.id)),
-    })
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Filter {
-    state: Option<String>,
-    after: Option<Uuid>,
-}
-
-#[derive(Template)]
-#[template(path = "staff/all_orders.html")]
-struct Orders {
-    bar: Bar,
-    orders: List<OrderRow>,
-    chosen: Option<OrderState>,
-}
-
-pub async fn orders(State(app): State<App>, staff: Staff, Query(filter): Query<Filter>) -> Page {
-    let Filter { state, after } = filter;
-    let named = |name: &str| {
-        let found = OrderState::STATES.iter().find(|it| it.state_name() == name);
-        found.copied().ok_or(Error::NotFound("state"))
-    };
-    let chosen = state.as_deref().map(named).transpose()?;
-    let orders = order::Entity::find().apply_if(chosen, |orders, state| {
-        orders.filter(order::Column::State.eq(state))
-    });
-    let page = list::page(orders, (order::Column::Id, Order::Desc), after);
-    let rows = list::with_skus(&app, page.all(app.db()).await?).await?;
-    render(Orders {
-        bar: Bar::read(&app, &staff, "/staff/orders").await?,
-        orders: List::new(rows, |last| {
-            let after = Some(last.order.id);
-            link("/staff/orders", Filter { state, after })
-        }),
-        chosen,
     })
 }
 

@@ -1,5 +1,6 @@
 //! What only a shop's staff need: orders to ship, refunds and money owed. The console has the rest.
 
+pub mod console;
 mod lists;
 mod refund;
 mod session;
@@ -7,20 +8,15 @@ mod session;
 use axum::Router;
 use axum::routing::{get, post};
 use sea_orm::{ColumnTrait, DbErr, EntityTrait, PaginatorTrait, QueryFilter};
-use uuid::Uuid;
 
-use super::link;
 use super::visitor::Staff;
 use crate::Shop;
 use crate::domain::order::{self, OrderState};
 use crate::web::App;
 
-const CONSOLE: &str = "/staff/console";
-
 pub fn router() -> Router<App> {
     Router::new()
         .route("/staff", get(lists::to_ship))
-        .route("/staff/orders", get(lists::orders))
         .route("/staff/owed", get(lists::owed))
         .route("/staff/late", get(lists::late))
         .route("/staff/refunds", get(lists::refunds))
@@ -32,12 +28,6 @@ pub fn router() -> Router<App> {
         .route("/staff/payments/{id}/dismiss", post(refund::dismiss))
         .route("/staff/sign-in", get(session::form).post(session::sign_in))
         .route("/staff/sign-out", post(session::sign_out))
-}
-
-/// The address of a document's whole story.
-pub fn in_console(workflow: &str, id: &Uuid) -> String {
-    let query = [("workflow", workflow), ("id", &id.to_string())];
-    link(&format!("{CONSOLE}/document"), query)
 }
 
 /// The staff's menu.
@@ -59,11 +49,11 @@ impl Bar {
             current,
             tabs: [
                 ("/staff", "To ship", to_ship),
-                ("/staff/orders", "All orders", 0),
                 ("/staff/owed", "Money owed", owed),
                 ("/staff/refunds", "Refunds", 0),
                 ("/staff/late", "Late payments", 0),
-                (CONSOLE, "Console", 0),
+                (console::ORDERS, "All orders", 0),
+                (console::HOME, "Console", 0),
             ],
         })
     }

@@ -12,7 +12,7 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{Bar, in_console};
+use super::{Bar, console::in_console};
 use crate::domain::refund::{self, RefundState};
 use crate::domain::{order, payment};
 use crate::web::error::{Error, Result};
