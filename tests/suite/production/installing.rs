@@ -95,6 +95,10 @@ async fn the_least_grants_are_enough_and_a_missing_one_is_named(db: &Db) {
     let role = either(db, "", "@'127.0.0.1'");
     let role = &format!("{name}{role}");
     db.execute(&format!("CREATE USER {role}")).await;
+    if db.backend == DbBackend::Postgres {
+        // Before version 15 every role has this right.
+        db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+    }
     db.execute(&sql::grants(role, db.backend)).await;
     db.execute(&format!("GRANT SELECT, INSERT, UPDATE ON plans TO {role}"))
         .await;

@@ -121,10 +121,12 @@ pub fn run(backend: DbBackend, test: impl FnOnce(&Db) -> LocalBoxFuture<'_, ()>)
             .await
             .expect("the test hangs");
     });
-    let force = if backend == DbBackend::Postgres {
-        " WITH (FORCE)"
-    } else {
-        ""
-    };
-    administer(format!("DROP DATABASE {name}{force}"));
+    if backend == DbBackend::Postgres {
+        // PostgreSQL 12 has no `DROP DATABASE … WITH (FORCE)`.
+        administer(format!(
+            "ALTER DATABASE {name} ALLOW_CONNECTIONS false; \
+             SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
+        ));
+    }
+    administer(format!("DROP DATABASE {name}"));
 }
