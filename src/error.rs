@@ -71,6 +71,11 @@ pub enum Error {
     #[error("the new `{}` was refused: {}", .0.workflow, .0.reason)]
     Refused(Refusal),
 
+    /// [`Workflow::allow`](crate::Workflow::allow) does not let this sender report a fact.
+    /// [`Error::refusal`] gives the reason.
+    #[error("this sender may not report that to `{}`: {}", .0.workflow, .0.reason)]
+    NotAllowed(Refusal),
+
     /// The row that a `take` or a `give` names does not exist.
     #[error("there is no such row in `{table}`")]
     RowMissing {
@@ -253,11 +258,9 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn error(workflow: &'static str, reason: serde_json::Value) -> Error {
-        Error::Refused(Self {
-            workflow,
-            reason: reason.into(),
-        })
+    pub(crate) fn new(workflow: &'static str, reason: serde_json::Value) -> Self {
+        let reason = reason.into();
+        Self { workflow, reason }
     }
 
     /// The workflow's `Refusal`, as JSON.
@@ -283,10 +286,13 @@ impl Error {
         }
     }
 
-    /// The reason why a create was [refused](Self::Refused), as the workflow's `Refusal`.
+    /// The reason why a create was [refused](Self::Refused) or a fact [not allowed](Self::NotAllowed),
+    /// as the workflow's `Refusal`.
     pub fn refusal<R: serde::de::DeserializeOwned>(&self) -> Option<R> {
         match self {
-            Self::Refused(refusal) => R::deserialize(refusal.reason()).ok(),
+            Self::Refused(refusal) | Self::NotAllowed(refusal) => {
+                R::deserialize(refusal.reason()).ok()
+            }
             _ => None,
         }
     }

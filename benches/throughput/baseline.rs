@@ -285,19 +285,16 @@ impl Baseline {
     }
 
     /// Delivers one effect, or fires one timer. Returns false if nothing is due.
-    pub async fn take_one(&self, scenario: Scenario) -> Result<bool> {
+    pub async fn take_one(&self, scenario: Scenario, now: i64) -> Result<bool> {
         // Under MySQL's default, the claims' gap locks would hold the other workers up.
         let isolation = (self.db.get_database_backend() == DbBackend::MySql)
             .then_some(IsolationLevel::ReadCommitted);
         let (txn, _turn) = self.begin(isolation).await?;
-        let (queue, now) = (
-            if scenario == Scenario::Relay {
-                "effects:effects"
-            } else {
-                "timers:plain"
-            },
-            now(),
-        );
+        let queue = if scenario == Scenario::Relay {
+            "effects:effects"
+        } else {
+            "timers:plain"
+        };
         let due = "SELECT document FROM onceflow_due WHERE queue = ? AND due_micros >= 0 AND due_micros <= ?";
         let due = format!(
             "{due} ORDER BY due_micros LIMIT 1{}",

@@ -77,6 +77,8 @@ pub async fn compare(bench: &Bench, args: &Args, scenario: Scenario) -> Result<C
         Measured::new()?,
     );
     let left = Arc::new(std::sync::atomic::AtomicI64::new(args.backlog / 4));
+    // The store's clock has been moved ahead of this host's.
+    let now_micros = bench.database.flow.now().await?.timestamp_micros();
     let take_one = move || {
         let (baseline, has_share) = (
             baseline.clone(),
@@ -84,7 +86,7 @@ pub async fn compare(bench: &Bench, args: &Args, scenario: Scenario) -> Result<C
         );
         async move {
             if has_share {
-                baseline.take_one(scenario).await
+                baseline.take_one(scenario, now_micros).await
             } else {
                 Ok(false)
             }

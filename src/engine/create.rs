@@ -132,7 +132,9 @@ impl<W: Workflow> Request for Create<W> {
     fn replay(&self, receipt: &Stored) -> Result<Answer> {
         Ok(match decode_result(receipt)? {
             StoredCreate::Document(id) => Answer::InsertedBefore(id, receipt.at_micros),
-            StoredCreate::Refused { refused } => Answer::Refused(Refusal::error(W::NAME, refused)),
+            StoredCreate::Refused { refused } => {
+                Answer::Refused(Error::Refused(Refusal::new(W::NAME, refused)))
+            }
         })
     }
 }

@@ -98,8 +98,11 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         true
     }
 
-    /// Checks who is asking, by the command's metadata, before [`decide`](Self::decide) is called.
-    /// An error refuses the command. Timeouts and forced moves are not checked.
+    /// Checks who is asking, by the command's metadata, before the event is judged. Timeouts and
+    /// forced moves are not checked.
+    ///
+    /// An error refuses the command. For a fact it is [`Error::NotAllowed`] instead, and nothing is
+    /// recorded or compensated, so the right sender can still report it.
     fn allow(
         &self,
         _row: &RowOf<Self>,

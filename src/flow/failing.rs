@@ -159,7 +159,7 @@ pub(crate) async fn describe(
         let Some(mut effect) = first_effect(session, &channel, entry).await? else {
             return Ok(vec![whole_row]);
         };
-        let json = outbox::take_json(std::future::ready(Ok(session)), &channel, &mut effect).await;
+        let json = outbox::take_json(session, &channel, &mut effect).await;
         return Ok(vec![Failing {
             id: Place::id(entry, &effect.id.to_string()),
             effect: Some((effect.id, json.unwrap_or_default())),

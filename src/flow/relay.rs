@@ -60,7 +60,7 @@ impl Handler for Relay {
     }
 }
 
-/// The work on one claim.
+/// The work on one claim. Its rarer steps are boxed, which keeps the future of each claim small.
 struct Run {
     relay: Arc<Relay>,
     claim: Claim,
@@ -100,7 +100,10 @@ impl Run {
         let started = Instant::now();
         loop {
             if loaded.is_empty() {
-                loaded = self.read_more().await.map_err(ClaimEnd::failed)?.into();
+                loaded = Box::pin(self.read_more())
+                    .await
+                    .map_err(ClaimEnd::failed)?
+                    .into();
             }
             let Some(effect) = loaded.pop_front() else {
                 self.report.missing = self.claim.entry.pending - self.report.settled.len() as i64;
@@ -147,7 +150,7 @@ impl Run {
         self.refuse_after_window(first_try, settings.retry_window)?;
         match effect.guarantee {
             Some(Guarantee::AtLeastOnce) => {}
-            Some(Guarantee::AtMostOnce) => self.mark_started(&effect).await?,
+            Some(Guarantee::AtMostOnce) => Box::pin(self.mark_started(&effect)).await?,
             Some(Guarantee::Started) => {
                 return Err(ClaimEnd::Dead(
                     "its fate is unknown: a relay stopped while delivering it".into(),
@@ -164,7 +167,7 @@ impl Run {
         };
         let result = tokio::time::timeout(timeout, AssertUnwindSafe(result).catch_unwind()).await;
         let ended = match (result.unwrap_or_else(too_slow), next_command.try_recv()) {
-            (Ok(Ok(())), Ok(command)) => self.settle_with(&effect, command).await,
+            (Ok(Ok(())), Ok(command)) => Box::pin(self.settle_with(&effect, command)).await,
             (Ok(Ok(())), Err(_)) => {
                 self.settle(&effect, None);
                 return Ok(());
@@ -219,8 +222,14 @@ impl Run {
             receivers,
             ..
         } = &*self.relay;
-        let json = outbox::take_json(context.reader(), channel, effect).await;
-        let json = json.map_err(ClaimEnd::failed)?;
+        let json = match effect.json.take() {
+            Some(json) => json,
+            None => {
+                let read =
+                    async { outbox::take_json(&context.reader().await?, channel, effect).await };
+                Box::pin(read).await.map_err(ClaimEnd::failed)?
+            }
+        };
         let prepare = |queue: &str| match receivers.get(queue) {
             Some((receiver, settings)) => Ok((
                 receiver.prepare(effect, &json, self.failures() as u32)?,

@@ -158,9 +158,8 @@ impl<W: Workflow> TimerQueue<W> {
         if has_parked {
             // A payment that came early goes before the timeout that would expire its order. One
             // that fails by its own rules is left to its own queue.
-            let judged = ParkedCommands(self.documents.clone())
-                .judge_all(document)
-                .await;
+            let parked = ParkedCommands(self.documents.clone());
+            let judged = Box::pin(parked.judge_all(document)).await;
             if let Some(error) = judged.err().filter(Error::is_transient) {
                 return ClaimEnd::failed(error);
             }
@@ -185,7 +184,7 @@ impl<W: Workflow> TimerQueue<W> {
             Ok(Outcome::TooEarly { state, .. }) => {
                 ClaimEnd::Dead(format!("its event is not legal in {state:?}"))
             }
-            Ok(Outcome::NotFound { .. }) => match self.is_deleted(document).await {
+            Ok(Outcome::NotFound { .. }) => match Box::pin(self.is_deleted(document)).await {
                 Ok(true) if is_fact => ClaimEnd::Dead("its document has been deleted".into()),
                 Ok(true) => ClaimEnd::Replace(None),
                 Ok(false) => ClaimEnd::HeldUp,
@@ -196,7 +195,7 @@ impl<W: Workflow> TimerQueue<W> {
             Ok(_) => ClaimEnd::AlreadyStored,
             Err(error @ Error::UnknownState { .. }) => ClaimEnd::NotUnderstood(error.to_string()),
             Err(error @ Error::Panicked(_)) => ClaimEnd::Panicked(error.to_string()),
-            Err(error @ (Error::Misuse(_) | Error::Limit { .. })) => {
+            Err(error @ (Error::Misuse(_) | Error::Limit { .. } | Error::NotAllowed(_))) => {
                 ClaimEnd::Dead(error.to_string())
             }
             Err(error) => ClaimEnd::failed(error),

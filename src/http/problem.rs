@@ -91,6 +91,9 @@ impl From<Error> for Problem {
             Error::KeyReused | Error::TokenRejected | Error::Amount(_) | Error::Limit { .. } => {
                 told(StatusCode::UNPROCESSABLE_ENTITY)
             }
+            Error::NotAllowed(refusal) => {
+                told(StatusCode::FORBIDDEN).with("reason", refusal.reason().clone())
+            }
             Error::Erased => told(StatusCode::GONE),
             Error::Refused(refusal) => {
                 Self::of_outcome(OutcomeKind::Refused).with("reason", refusal.reason().clone())

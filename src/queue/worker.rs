@@ -96,6 +96,7 @@ impl Worker {
             Until::NothingIsDue => (CancellationToken::new(), true),
         };
         let (mut handled, mut retry, mut skipping_since) = (0, None, None);
+        let mut not_replaced = 0;
         loop {
             let finished = self.collect();
             handled += finished;
@@ -107,8 +108,10 @@ impl Worker {
                     return Ok(handled);
                 }
             }
+            let finished = finished + std::mem::take(&mut not_replaced);
             match self.round(self.room(finished)).await {
-                Ok(true) => {}
+                // It took nothing, so the next round has to take as many as this one would have.
+                Ok(true) => not_replaced = finished,
                 Ok(false) if is_draining && self.in_hand.is_empty() => {
                     let waited = skipping_since.get_or_insert_with(Instant::now).elapsed();
                     let pause = self.throttled_for.unwrap_or(Duration::from_millis(5));
@@ -258,7 +261,9 @@ impl Worker {
             let last = taken
                 .last()
                 .filter(|last| is_full && !last.in_hand.is_retry);
-            self.cursor = last.map(|last| (last.due_micros, since.unwrap_or(started)));
+            if !(is_idle && from == END_OF_FRESH) {
+                self.cursor = last.map(|last| (last.due_micros, since.unwrap_or(started)));
+            }
         }
         taken
             .into_iter()

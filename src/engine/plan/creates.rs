@@ -176,7 +176,10 @@ impl Plan<'_> {
                 json::to_string("the bytes of a refusal", &stored, self.limits.payload_bytes)?;
             self.spend(keyed, None, result, now_micros);
         }
-        Ok(Answer::Refused(Refusal::error(W::NAME, refused)))
+        Ok(Answer::Refused(Error::Refused(Refusal::new(
+            W::NAME,
+            refused,
+        ))))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Judges one command: owner, version, sequence, occurrence, edge, rules. The only place that does.
+//! Judges one command: owner, version, sender, sequence, occurrence, edge, rules. The only place that does.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::store::history::Cause;
 use crate::store::timers::{self, Timers};
 use crate::store::unsettled::Why;
 use crate::store::untimely::{Mark, Ruling};
-use crate::{Error, Time, json};
+use crate::{Error, Refusal, Time, json};
 
 /// A locked document, as the commands before this one have left it.
 pub(super) struct Document<'a, W: Workflow> {
@@ -241,6 +241,21 @@ impl<W: Workflow> Judge<'_, W> {
     }
 
     fn event(&self, event: &EventOf<W>, cause: Cause, is_visible: bool) -> Decided<W> {
+        if cause == Cause::Command
+            && let Err(reason) =
+                (self.binding.workflow).allow(self.row, event, &self.command.metadata.entries)
+        {
+            // A fact from the wrong sender proves nothing. Compensating it would pay out money, and
+            // recording it would keep the true report from being applied.
+            return match self.command.occurrence {
+                None => Ok(Decision::only(self.refused(reason))),
+                Some(_) => Err(Error::NotAllowed(Refusal::new(
+                    W::NAME,
+                    json::to_value("a refusal", &reason)?,
+                ))
+                .into()),
+            };
+        }
         if let Some(sequence) = self.command.sequence {
             let summary = self
                 .memory
@@ -272,12 +287,7 @@ impl<W: Workflow> Judge<'_, W> {
 
     fn ask_rules(&self, event: &EventOf<W>, cause: Cause) -> Decided<W> {
         let (state, mut draft) = (self.state, self.row.clone());
-        let workflow = &self.binding.workflow;
-        let allowed = match cause {
-            Cause::Command => workflow.allow(self.row, event, &self.command.metadata.entries),
-            _ => Ok(()),
-        };
-        let step = match allowed.and_then(|()| workflow.decide(&mut draft, event, self.now)) {
+        let step = match self.binding.workflow.decide(&mut draft, event, self.now) {
             Ok(step) => step,
             Err(reason) => return self.refuse(event, reason),
         };

@@ -159,14 +159,12 @@ async fn check_effects<W: Workflow>(
             );
             continue;
         }
-        large += usize::from(effect.is_large());
-        if effect.is_large() && large > SAMPLED_LARGE_EFFECTS {
+        large += usize::from(effect.json.is_none());
+        if effect.json.is_none() && large > SAMPLED_LARGE_EFFECTS {
             continue;
         }
         // It may have been delivered since it was listed.
-        let Ok(json) =
-            outbox::take_json(std::future::ready(Ok(reader)), channel, &mut effect).await
-        else {
+        let Ok(json) = outbox::take_json(reader, channel, &mut effect).await else {
             continue;
         };
         let is_readable = match channel.is_subscriber {

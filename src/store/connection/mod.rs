@@ -125,7 +125,7 @@ impl Store {
     async fn outside_transaction(&self, needs_permit: bool) -> Result<Session> {
         let settings = Settings::ambient().statement(self.dialect)?;
         let permit = self.connections.permit_if(needs_permit).await?;
-        let (mut pooled, dialect) = self.take(permit, None).await?;
+        let (mut pooled, dialect) = Box::pin(self.take(permit, None)).await?;
         // A schema and settings last only for a transaction. So does a pooler's server connection,
         // and the driver takes two round trips to prepare a statement and run it.
         let is_behind_pooler = self.connections.pool.is_behind_pooler;
@@ -136,7 +136,7 @@ impl Store {
                 commit: format!("{}COMMIT", dialect.prefix(None)),
             });
         } else if let Some(catch_up) = dialect.traits().catch_up {
-            pooled.script(catch_up).await?;
+            Box::pin(pooled.script(catch_up)).await?;
         }
         let connection = Connection::Pooled(pooled);
         let mut session = Session::new(self, self.dialect, None, connection);
@@ -149,8 +149,8 @@ impl Store {
         self.pass_probe().await?;
         let settings = Settings::ambient().statement(self.dialect)?;
         let session = match self.has_one_writer() {
-            true => self.begin_lazily(wait).await?,
-            false => self.begin_now(wait, settings).await?,
+            true => Box::pin(self.begin_lazily(wait)).await?,
+            false => Box::pin(self.begin_now(wait, settings)).await?,
         };
         #[cfg(feature = "testing")]
         let session = session.probed_by(self);

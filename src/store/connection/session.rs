@@ -177,10 +177,14 @@ impl Session {
         }
         let connection = connection.as_mut().ok_or_else(ended)?;
         let fuse = self.fuse();
-        let result = match self.catch_up(connection).await {
-            Ok(()) => Ok(call(connection).await),
-            Err(error) => Err(self.break_with(error)),
+        let result = async {
+            let caught_up = self.catch_up(connection).await;
+            caught_up.map_err(|error| self.break_with(error))?;
+            Ok(call(connection).await)
         };
+        // Boxed, as is taking a connection. The driver's futures are nested so deeply that with an
+        // application's own on top they would pass the compiler's recursion limit in a release build.
+        let result = Box::pin(result).await;
         fuse.defuse();
         result
     }
@@ -459,7 +463,7 @@ impl Session {
         #[cfg(feature = "testing")]
         self.pass_probe().await;
         match self.close().await? {
-            Connection::Pooled(connection) => store.commit(connection, self).await?,
+            Connection::Pooled(connection) => Box::pin(store.commit(connection, self)).await?,
             Connection::Awaited(_) => {}
             Connection::Caller(_) => return Err(ended()),
         }

@@ -116,17 +116,10 @@ pub(crate) struct Pending {
     pub position: i64,
     pub id: Uuid,
     /// `None` if it is long or cannot be read. [`take_json`] gives it in any case.
-    json: Option<String>,
+    pub json: Option<String>,
     /// `None` if the row is damaged, or was written by a later version of onceflow.
     pub guarantee: Option<Guarantee>,
     pub at_micros: i64,
-}
-
-impl Pending {
-    /// Whether its JSON takes a read of its own.
-    pub fn is_large(&self) -> bool {
-        self.json.is_none()
-    }
 }
 
 /// An effect that leaves the outbox.
@@ -253,9 +246,9 @@ fn on_row(mut statement: Sql, channel: &Channel, effect: &Pending) -> Sql {
     statement
 }
 
-/// The effect's JSON. `connect` is called only if it was not read with the row.
-pub(crate) async fn take_json<S: std::borrow::Borrow<Session>>(
-    connect: impl Future<Output = Result<S>>,
+/// The effect's JSON, which takes a statement if it was not read with the row.
+pub(crate) async fn take_json(
+    session: &Session,
     channel: &Channel,
     effect: &mut Pending,
 ) -> Result<String> {
@@ -267,13 +260,7 @@ pub(crate) async fn take_json<S: std::borrow::Borrow<Session>>(
         channel,
         effect,
     );
-    let session = connect.await?;
-    let json = session
-        .borrow()
-        .fetch(select)
-        .await?
-        .pop()
-        .map(|mut row| row.text());
+    let json = session.fetch(select).await?.pop().map(|mut row| row.text());
     json.and_then(Result::ok)
         .ok_or_else(|| Error::Encoding("its row cannot be read".into()))
 }

@@ -1,5 +1,6 @@
 //! Money that is turned away: every fact is applied, compensated or listed, once.
 
+mod allowing;
 mod bills;
 mod desk;
 mod orders;

@@ -97,7 +97,8 @@ async fn the_least_grants_are_enough_and_a_missing_one_is_named(db: &Db) {
     db.execute(&format!("CREATE USER {role}")).await;
     if db.backend == DbBackend::Postgres {
         // Before version 15 every role has this right.
-        db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+        db.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+            .await;
     }
     db.execute(&sql::grants(role, db.backend)).await;
     db.execute(&format!("GRANT SELECT, INSERT, UPDATE ON plans TO {role}"))
