@@ -269,18 +269,28 @@ async fn a_take_cannot_overdraw_what_a_trigger_left(db: &Db) {
     assert_eq!(stock(db, 1).await, 10);
 }
 
+/// On a starved machine a statement can outlast a shared transaction's brief wait, and its batch is
+/// then rightly split. So this looks for one round in five in which that does not happen.
 async fn commands_with_links_share_transactions(db: &Db) {
-    let shop = Shop::new(db, 200).await;
-    futures_util::future::join_all((1..=200).map(|id| shop.place(id))).await;
-    let captures = (1..=200).map(|id: i64| shop.payments.fire(id, CAPTURE).key("bank", id));
-    let results = shop.payments.fire_all(captures).await;
-    assert_eq!(all_told(results), [APPLIED; 200]);
-    assert_eq!(db.count("orders WHERE state = 'paid'").await, 200);
-    for filter in ["workflow = 'order' AND cause = 'create'", "event = 'pay'"] {
-        let shared = transactions(db, filter).await;
-        // On a busy machine the first batches can wait too long for the stock, and are split.
-        assert!(shared <= 100, "{shared} transactions for {filter}");
+    let (shop, mut rounds) = (Shop::new(db, 1000).await, Vec::new());
+    for first in (1..1000).step_by(200) {
+        db.execute("DELETE FROM onceflow_history").await;
+        let ids = first..first + 200;
+        futures_util::future::join_all(ids.clone().map(|id| shop.place(id))).await;
+        let captures = ids.map(|id: i64| shop.payments.fire(id, CAPTURE).key("bank", id));
+        assert_eq!(
+            all_told(shop.payments.fire_all(captures).await),
+            [APPLIED; 200]
+        );
+        assert_eq!(db.count("orders WHERE state = 'paid'").await, first + 199);
+        let creates = transactions(db, "workflow = 'order' AND cause = 'create'").await;
+        let payments = transactions(db, "event = 'pay'").await;
+        if creates <= 25 && payments <= 25 {
+            return;
+        }
+        rounds.push((creates, payments));
     }
+    panic!("transactions for creates and for payments: {rounds:?}");
 }
 
 /// Creates an order and pays for it, and has a job take stock, all through links.
