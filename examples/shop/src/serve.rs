@@ -79,7 +79,14 @@ pub async fn run(args: Args) -> Result<()> {
         flow: shop.flow.clone(),
     });
     let workers = match (&stripe, args.provider) {
-        (Some(stripe), _) => effects::workers(&shop, stripe.clone()),
+        (Some(stripe), _) => {
+            ensure!(
+                !sandbox::has_served(&shop.flow).await?,
+                "the sandbox has paid this database's orders with no money, and the staff would \
+                 ship them; give Stripe another --database"
+            );
+            effects::workers(&shop, stripe.clone())
+        }
         (None, Some(url)) => effects::workers(&shop, Remote::new(url)?),
         (None, None) => {
             let url = start_sandbox(&shop, address, secret.clone()).await?;

@@ -8,6 +8,7 @@ mod journal;
 mod webhooks;
 
 pub use command::{Args, Faults, run};
+pub use journal::has_served;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

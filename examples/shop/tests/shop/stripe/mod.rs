@@ -4,6 +4,9 @@ mod answers;
 mod localstripe;
 
 use std::process::Command;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use crate::support::{Process, STAFF, Scratch, Site, shop};
 
@@ -23,4 +26,23 @@ fn serve(database: &Scratch, api: &str) -> Command {
 async fn start(mut command: Command, database: Scratch) -> Site {
     let server = Process::start(&mut command, "listening on");
     Site::of(server, None, database).stocked().await
+}
+
+#[tokio::test]
+async fn a_database_whose_orders_the_sandbox_paid_is_refused() {
+    let database = Scratch::new(None);
+    let mut demo = shop(&format!("serve --listen 127.0.0.1:0 --staff-token {STAFF}"));
+    demo.args(["--database", &database.url]);
+    let site = start(demo, database).await;
+    let order = site.order().await;
+    site.act(&site.ada, &order, "payments").await.is(202);
+    site.reaches(&order, "/state", "paid").await;
+
+    let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let api = format!("http://{}", unused.local_addr().unwrap());
+    let mut serve = tokio::process::Command::from(serve(&site.database, &api));
+    let stopped = timeout(Duration::from_secs(120), serve.kill_on_drop(true).output());
+    let said = stopped.await.expect("it does not serve").unwrap().stderr;
+    let said = String::from_utf8(said).unwrap();
+    assert!(said.contains("another --database"), "{said}");
 }
