@@ -1,4 +1,9 @@
-#![doc = include_str!("../README.md")]
+// The README's blocks are one program, which docs/my_app tests, so doctests do not get it.
+#![cfg_attr(all(doc, not(doctest)), doc = onceflow_derive::manual_page!("README.md"))]
+#![cfg_attr(
+    any(not(doc), doctest),
+    doc = "State machines for orders and payments that take effect once."
+)]
 // With no database, machines and the memory and Redis guards work, and no `Flow` can be made.
 #![cfg_attr(
     not(any(feature = "sqlite", feature = "postgres", feature = "mysql")),
@@ -18,6 +23,8 @@ pub mod http;
 mod json;
 mod limits;
 pub mod machine;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 mod queue;
 mod store;
 #[cfg(feature = "testing")]
@@ -56,36 +63,4 @@ pub(crate) fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-/// Compiles the manual's Rust blocks.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../docs/getting-started.md")]
-    mod getting_started {}
-    #[doc = include_str!("../docs/workflows.md")]
-    mod workflows {}
-    #[doc = include_str!("../docs/facts.md")]
-    mod facts {}
-    #[doc = include_str!("../docs/links.md")]
-    mod links {}
-    #[doc = include_str!("../docs/transactions.md")]
-    mod transactions {}
-    #[doc = include_str!("../docs/effects.md")]
-    mod effects {}
-    #[doc = include_str!("../docs/timers.md")]
-    mod timers {}
-    #[doc = include_str!("../docs/sagas.md")]
-    mod sagas {}
-    #[doc = include_str!("../docs/production.md")]
-    mod production {}
-    #[doc = include_str!("../docs/installing.md")]
-    mod installing {}
-    #[doc = include_str!("../docs/tenants.md")]
-    mod tenants {}
-    #[doc = include_str!("../docs/techniques.md")]
-    mod techniques {}
-    #[cfg(feature = "http")]
-    #[doc = include_str!("../docs/http.md")]
-    mod http {}
 }

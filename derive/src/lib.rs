@@ -1,6 +1,7 @@
 //! The `StateMachine` derive. Use it through the `onceflow` crate.
 
 mod expand;
+mod manual;
 mod model;
 mod options;
 mod parse;
@@ -18,13 +19,24 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `#[transitions(Pay: Created => Paid, …)]` | the enum | the legal transitions |
 /// | `#[state(initial, terminal, timeout(after = "30m", event = Expire))]` | a variant | any of these marks |
 ///
-/// The `onceflow::machine` module has the whole grammar, with examples.
+/// The manual's page `onceflow::manual::machines` has the whole grammar, with examples.
 #[proc_macro_derive(StateMachine, attributes(machine, transitions, state))]
 pub fn derive_state_machine(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     derive(&input)
         .unwrap_or_else(|error| expand::stub(&input, parse::event_path(&input), &error))
         .into()
+}
+
+/// For onceflow's own documentation: a Markdown page as a string, with links that rustdoc can follow.
+#[doc(hidden)]
+#[proc_macro]
+pub fn manual_page(input: TokenStream) -> TokenStream {
+    let path = parse_macro_input!(input as syn::LitStr);
+    match manual::page(&path.value()) {
+        Ok(page) => quote::quote!(#page).into(),
+        Err(error) => (syn::Error::new(path.span(), error).into_compile_error()).into(),
+    }
 }
 
 /// A stage runs only if those before it found nothing, so a mistake has no follow-on messages.

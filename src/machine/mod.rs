@@ -1,4 +1,6 @@
-#![doc = include_str!("../../docs/machines.md")]
+//! State machines, with no database: their graphs, verdicts and diagrams.
+//!
+//! The manual's [page on machines](crate::manual::machines) has the grammar of the derive.
 
 #[doc(hidden)]
 #[path = "declaration.rs"]
