@@ -15,22 +15,27 @@ use crate::store::DocumentId;
 use crate::tx::{Trace, ambient_metadata};
 use crate::{Error, Key, Result, Tx};
 
-/// A command. It is sent when it is awaited.
+/// A command, from [`Documents::fire`](crate::Documents::fire) or [`Tx::fire`]. Set its options,
+/// and then await it to send it and get its [`Outcome`](crate::Outcome).
 ///
-/// ```no_run
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-/// # async fn example(orders: Documents<Orders>) -> Result<()> {
-/// let pay = OrderEvent::Pay { payment_id: 7 };
-/// let outcome = orders.fire(42, pay).key("stripe", "evt_1").await?;
-/// # Ok(()) } fn main() {}
+/// ```
+/// use my_app::{OrderEvent, Orders};
+/// use onceflow::{Documents, OutcomeOf, Result};
+///
+/// async fn refund(orders: &Documents<Orders>, id: i64, ticket: &str) -> Result<OutcomeOf<Orders>> {
+///     let refund = orders.fire(id, OrderEvent::Refund { cents: 500 });
+///     refund.key("support-desk", ticket).metadata("who", "ada").await
+/// }
 /// ```
 ///
 /// If the workflow has an [`OWNER`](Workflow::OWNER), the command must call
-/// [`owner`](Self::owner) or [`for_anyone`](Self::for_anyone), which `NAMES_OWNER` records. On the
-/// pool a command that forgets does not build:
+/// [`owner`](Self::owner) or [`for_anyone`](Self::for_anyone), which `NAMES_OWNER` records. A command
+/// from `Documents` that forgets does not build:
 ///
 /// ```compile_fail,E0080
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs"));
+/// # use my_app::{OrderEvent, OrderState, order};
+/// # use onceflow::{Flow, Never, Result, Workflow};
+/// # struct Orders;
 /// # impl Workflow for Orders {
 /// #     const NAME: &str = "order"; type Entity = order::Entity; type State = OrderState;
 /// #     type Refusal = Never; type Effect = Never; const STATE: order::Column = order::Column::State;
@@ -83,8 +88,10 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
         }
     }
 
-    /// Says who asks, and their id for this request. The same key with the same content returns
-    /// the first outcome and runs nothing; with other content it is [`Error::KeyReused`].
+    /// Makes the command safe to retry: `source` says who asks, and `seq` is their id for this
+    /// request. The same key with the same content returns the first outcome and runs nothing. With
+    /// other content it is [`Error::KeyReused`]. By default there is no
+    /// [key](crate::manual::workflows#keys).
     pub fn key(self, source: impl Display, seq: impl Display) -> Self {
         self.with_key((source, seq))
     }
@@ -95,7 +102,8 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
         self
     }
 
-    /// Makes the outcome `VersionChanged` unless the document is at this version.
+    /// Makes the outcome `VersionChanged` unless the document is at this version. Use it when
+    /// someone has decided from a page that may be out of date. By default any version will do.
     pub fn expect_version(mut self, version: impl Into<i64>) -> Self {
         self.options.version = Some(version.into());
         self
@@ -120,14 +128,17 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
         }
     }
 
-    /// Adds an entry to the metadata in the history. Linked and nested commands inherit it.
+    /// Adds an entry, such as who asked or why, to the metadata that the history keeps and
+    /// [`Workflow::allow`] is given. Linked and nested commands inherit it. By default there is
+    /// only what [`with_metadata`](crate::with_metadata) or an enclosing command has set.
     pub fn metadata(mut self, name: &str, value: impl Into<serde_json::Value>) -> Self {
         self.options.metadata.insert(name.to_owned(), value.into());
         self
     }
 
-    /// Parks the command if it is early or finds no document, as a fact always is. The workers
-    /// judge it again when the document moves or appears.
+    /// Parks the command if it is early or finds no document, so that its sender need not retry.
+    /// The workers judge it again when the document moves or appears. By default only facts are
+    /// parked.
     pub fn park(mut self) -> Self {
         self.options.origin = Origin::CallerWhoParks;
         self

@@ -9,11 +9,28 @@ use crate::{Error, Result};
 /// The outcome of a command for workflow `W`.
 pub type OutcomeOf<W> = Outcome<<W as Workflow>::State, <W as Workflow>::Refusal>;
 
-/// What became of a command. The first four spend its key.
+/// What became of a command. The first four are final, and spend its key.
 ///
-/// `state` and `version` are as stored when the command was first judged. `version` is `None`
-/// without a version column. `is_replay` says that the key was already spent, and nothing ran.
-/// `is_parked` says that the command is stored and will be judged again, so its sender need not retry.
+/// | field | means |
+/// |---|---|
+/// | `state`, `version` | The document's, just after the command was first judged. `version` is `None` without a version column. |
+/// | `is_replay` | The key was already spent. Nothing ran, and this is the first outcome again. |
+/// | `is_parked` | The command is stored and will be judged again, so its sender need not retry. |
+///
+/// ```
+/// use my_app::Orders;
+/// use onceflow::{Outcome, OutcomeOf};
+///
+/// fn reply_to_cancel(outcome: OutcomeOf<Orders>) -> String {
+///     match outcome {
+///         Outcome::Applied { .. } | Outcome::AlreadyDone { .. } => "It is cancelled.".into(),
+///         Outcome::TooLate { state, .. } => format!("It is already {state:?}."),
+///         Outcome::Refused { reason, .. } => format!("That is not possible: {reason:?}."),
+///         Outcome::TooEarly { .. } | Outcome::VersionChanged { .. } => "Try again.".into(),
+///         Outcome::NotFound { .. } => "There is no such order.".into(),
+///     }
+/// }
+/// ```
 #[must_use = "the transition may not have happened: match on the outcome, or call `.applied()?`"]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
@@ -26,7 +43,7 @@ pub enum Outcome<S, R> {
         version: Option<i64>,
         is_replay: bool,
     },
-    /// The document has had this event, or stands where it leads.
+    /// The document has had this event, or is in a state that it leads to.
     AlreadyDone {
         state: S,
         version: Option<i64>,

@@ -7,19 +7,23 @@ use super::plan::Link;
 use super::{ActiveOf, EventOf, IdOf, Workflow};
 use crate::Time;
 
-/// What [`Workflow::decide`] or [`Workflow::decide_create`] chose.
+/// What happens when a rule accepts a command: the target state, and any effects, links and
+/// scheduled commands. [`Workflow::decide`] and [`Workflow::decide_create`] return one.
 ///
-/// A **link** is a change to another row. A command and all that it links to commit together or
-/// not at all. Links are followed in the order given, and each sees the rows that the earlier ones
-/// changed. None can reach a row that the same command creates, or see what an `apply` writes.
+/// A [link](crate::manual::links) is a change to another row. A command and all that it links to
+/// commit together or not at all. Links are followed in the order given, and each sees the rows
+/// that the earlier ones changed. None can reach a row that the same command creates, or see what
+/// an `apply` writes.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-/// # fn step(order_id: i64, payment_id: i64) -> Step<Orders> {
-/// Step::new()
-///     .emit(OrderEffect::SendReceipt)
-///     .fire::<Orders>(order_id, OrderEvent::Pay { payment_id })
-/// # } fn main() {}
+/// use my_app::{OrderEffect, OrderState, Orders, order, product};
+/// use onceflow::Step;
+///
+/// fn refund_and_restock(order: &order::Model) -> Step<Orders> {
+///     Step::to(OrderState::Refunded)
+///         .emit(OrderEffect::Refund { cents: order.cents })
+///         .give::<product::Entity>(order.product_id, product::Column::Stock, order.quantity)
+/// }
 /// ```
 #[must_use]
 pub struct Step<W: Workflow> {
@@ -30,7 +34,7 @@ pub struct Step<W: Workflow> {
 }
 
 impl<W: Workflow> Step<W> {
-    /// Takes the event's only edge.
+    /// Makes the transition, for an event that has only one target from this state.
     pub fn new() -> Self {
         Self {
             target: None,
@@ -40,7 +44,7 @@ impl<W: Workflow> Step<W> {
         }
     }
 
-    /// Takes the edge to `target`, for an event that has several.
+    /// Makes the transition to `target`, for an event that has several.
     pub fn to(target: W::State) -> Self {
         Self {
             target: Some(target),

@@ -82,6 +82,20 @@ pub struct Progress<W: Workflow> {
 ///
 /// Each chunk commits before the next is read, so the sweep waits for a row that is held. Starting
 /// again is safe, and passes over what is done.
+///
+/// ```
+/// use my_app::{OrderEvent, Orders, order};
+/// use onceflow::Documents;
+/// use sea_orm::ColumnTrait;
+///
+/// async fn withdraw_product(orders: &Documents<Orders>, product_id: i64) -> onceflow::Result<()> {
+///     let mut sweep = orders.sweep(order::Column::ProductId.eq(product_id), OrderEvent::Cancel);
+///     while let Some(progress) = sweep.next().await? {
+///         println!("{} cancelled so far, {} failed", progress.applied, progress.failed);
+///     }
+///     Ok(())
+/// }
+/// ```
 #[must_use = "a sweep does nothing until `next` or `run` is awaited"]
 pub struct Sweep<W: Workflow> {
     documents: Documents<W>,
@@ -96,6 +110,8 @@ pub struct Sweep<W: Workflow> {
 impl<W: Workflow> Documents<W> {
     /// Sends many commands, and returns an outcome for each, in their order. Each succeeds or fails
     /// alone. Those for one document run in the order given.
+    ///
+    /// The manual shows it [in an axum handler](crate::manual::workflows#many-commands).
     pub fn fire_all<const NAMES_OWNER: bool>(
         &self,
         commands: impl IntoIterator<Item = Fire<'static, W, NAMES_OWNER>>,
@@ -151,7 +167,8 @@ impl<W: Workflow> Sweep<W> {
         }
     }
 
-    /// Derives a key for each document from this one. A repeatable event needs it.
+    /// Derives a key for each document from this one, so that running the sweep again repeats
+    /// nothing. There is none by default, and a repeatable event with no occurrence needs one.
     pub fn key(mut self, source: impl Display, seq: impl Display) -> Self {
         self.options.key = Some((source, seq).into());
         self
@@ -163,7 +180,8 @@ impl<W: Workflow> Sweep<W> {
         self
     }
 
-    /// Sets how many documents a chunk has: 1 to 65,536, and 1,024 by default.
+    /// Sets how many documents each call of [`next`](Self::next) reads and moves: 1 to 65,536, and
+    /// 1,024 by default. Smaller chunks let you pace the sweep.
     pub fn chunk(mut self, documents: usize) -> Self {
         self.chunk = documents;
         self

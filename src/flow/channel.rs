@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use crate::queue::{Pace, Rate};
 
-/// One of a workflow's queues of effects, with the settings for its handler.
+/// A named queue of effects, with the settings for its handler. Give each outside service its own,
+/// so that one that is down does not hold up the others.
 ///
-/// Wherever one is wanted, its name will do. `Channel::default()` is the channel of the effects that
-/// name none. What is not set here is taken from the [`Workers`](crate::Workers).
+/// Wherever one is wanted, its name will do. `Channel::default()` is the channel of the effects
+/// that name none. What is not set here is taken from the [`Workers`](crate::Workers).
 ///
 /// ```
 /// # use onceflow::Channel; use std::time::Duration;
@@ -63,8 +64,8 @@ impl Channel {
         self
     }
 
-    /// Starts at most `calls` handlers in any span of `per`, in all processes together. There is no
-    /// limit by default.
+    /// Keeps within a service's quota, by starting at most `calls` handlers in any span of `per`,
+    /// in all processes together. There is no limit by default.
     pub fn rate_limit(mut self, calls: u32, per: Duration) -> Self {
         self.rate = Some(Rate { calls, per });
         self

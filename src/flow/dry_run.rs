@@ -32,15 +32,14 @@ impl<W: Workflow> Documents<W> {
     /// does not run [`apply`](Workflow::apply). It locks and writes nothing. One query reads all the
     /// documents, one their occurrences if any event has one, and one each table that links lead to.
     ///
-    /// ```no_run
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-    /// # async fn example(orders: Documents<Orders>, ids: Vec<i64>) -> Result<()> {
-    /// let cancels = ids.iter().map(|&id| (id, OrderEvent::Cancel));
-    /// let predictions = orders.dry_run(cancels).metadata("who", "ada").await?;
-    /// for (id, prediction) in ids.iter().zip(predictions) {
-    ///     println!("{id} can be cancelled: {}", matches!(prediction, Prediction::Target(_)));
+    /// ```
+    /// use my_app::{OrderEvent, Orders};
+    /// use onceflow::{Documents, Prediction};
+    ///
+    /// async fn can_cancel(orders: &Documents<Orders>, id: i64) -> onceflow::Result<bool> {
+    ///     let predictions = orders.dry_run([(id, OrderEvent::Cancel)]).await?;
+    ///     Ok(matches!(predictions[0], Prediction::Target(_)))
     /// }
-    /// # Ok(()) } fn main() {}
     /// ```
     pub fn dry_run<Id: Into<IdOf<W>>>(
         &self,

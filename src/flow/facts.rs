@@ -71,14 +71,16 @@ impl<W: Workflow> Documents<W> {
 
     /// The oldest `limit` facts that wait for a person. Each stays until it is [resolved](Self::resolve).
     ///
-    /// ```no_run
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-    /// # async fn example(orders: Documents<Orders>) -> Result<()> {
-    /// for fact in orders.unsettled(100).await? {
-    ///     println!("order {}: {} {}, {:?}", fact.document, fact.event, fact.data, fact.why);
-    ///     orders.resolve(fact.id, "ada", "returned by bank transfer").await?;
+    /// ```
+    /// use my_app::Orders;
+    /// use onceflow::Documents;
+    ///
+    /// async fn report(orders: &Documents<Orders>) -> onceflow::Result<()> {
+    ///     for fact in orders.unsettled(100).await? {
+    ///         println!("order {}: {} {}, {:?}", fact.document, fact.event, fact.data, fact.why);
+    ///     }
+    ///     Ok(())
     /// }
-    /// # Ok(()) } fn main() {}
     /// ```
     pub async fn unsettled(&self, limit: u32) -> Result<Vec<Unsettled<IdOf<W>>>> {
         let reader = self.0.context.reader().await?;

@@ -19,6 +19,20 @@ use crate::tx::Context;
 use crate::{Cause, Error, EventOf, Failure, IdOf, Metadata, Result, Time, Workflow, json};
 
 /// An effect, as its handler receives it.
+///
+/// ```
+/// use my_app::{OrderEffect, Orders, Provider, send_receipt};
+/// use onceflow::{Delivery, Failure};
+///
+/// async fn handle(provider: &Provider, delivery: Delivery<Orders>) -> Result<(), Failure> {
+///     let Delivery { id, document, effect, .. } = delivery;
+///     Ok(match effect {
+///         OrderEffect::SendReceipt => send_receipt(document).await?,
+///         OrderEffect::Refund { cents } => provider.refund(document, cents, id).await?,
+///         OrderEffect::ReturnPayment { payment_id } => provider.return_payment(payment_id, id).await?,
+///     })
+/// }
+/// ```
 #[non_exhaustive]
 pub struct Delivery<W: Workflow> {
     /// The same on every try. Use it as the receiver's idempotency key.
@@ -36,6 +50,15 @@ pub struct Delivery<W: Workflow> {
 }
 
 /// A transition, as a subscriber receives it.
+///
+/// ```
+/// use my_app::{Orders, reindex};
+/// use onceflow::{Failure, Notification};
+///
+/// async fn update_search(moved: Notification<Orders>) -> Result<(), Failure> {
+///     Ok(reindex(moved.document, moved.to).await?)
+/// }
+/// ```
 #[non_exhaustive]
 pub struct Notification<W: Workflow> {
     /// The same on every try. Use it as the receiver's idempotency key.
@@ -68,14 +91,14 @@ pub struct Notification<W: Workflow> {
 /// The command needs no key or owner. If it is early it is parked, and if it is late it is recorded
 /// and compensated. If a rule refuses it and it is not a fact, the effect becomes a dead letter.
 ///
-/// ```no_run
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-/// # async fn charge(key: impl std::fmt::Display) -> std::io::Result<i64> { Ok(7) }
-/// async fn handle(Delivery { id, next, .. }: Delivery<Orders>) -> Result<(), Failure> {
-///     let payment_id = charge(id).await?;
-///     next.fire(OrderEvent::Pay { payment_id })
+/// ```
+/// use my_app::{OrderEvent, Orders, Provider};
+/// use onceflow::{Delivery, Failure};
+///
+/// async fn charge(provider: &Provider, delivery: Delivery<Orders>) -> Result<(), Failure> {
+///     let payment_id = provider.charge(delivery.document, delivery.id).await?;
+///     delivery.next.fire(OrderEvent::Pay { payment_id })
 /// }
-/// # fn main() {}
 /// ```
 pub struct NextCommand<W: Workflow> {
     context: Arc<Context>,

@@ -15,7 +15,17 @@ use crate::{Cause, Error, IdOf, Result, Tx, Workflow, locked};
 const CHUNK_ROWS: i64 = 1000;
 const CHUNK_DOCUMENTS: i64 = 200;
 
-/// How long to keep things. What is `None` is kept for ever, and that is the default.
+/// How long [`Flow::prune`] keeps things. What is `None` is kept for ever, and that is the default.
+///
+/// ```
+/// use onceflow::{Flow, Pruned, Retention};
+/// use std::time::Duration;
+///
+/// async fn prune_nightly(flow: &Flow) -> onceflow::Result<Pruned> {
+///     let receipts = Some(Duration::from_hours(90 * 24));
+///     flow.prune(Retention { receipts, ..Retention::default() }).await
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
     /// Receipts. A pruned key is free again, so this must outlast every client's retries.

@@ -12,13 +12,15 @@ impl Flow {
     /// It shares this flow's pool and limits. It starts with no workflows, and needs its own
     /// workers. Make one for each tenant, and keep it.
     ///
-    /// ```no_run
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-    /// # async fn example(flow: Flow) -> Result<()> {
-    /// let acme = flow.in_schema("acme")?;
-    /// acme.migrate().await?;
-    /// let orders = acme.register(Orders)?;
-    /// # Ok(()) } fn main() {}
+    /// ```
+    /// use my_app::Orders;
+    /// use onceflow::{Documents, Flow};
+    ///
+    /// async fn open_tenant(flow: &Flow, name: &str) -> onceflow::Result<Documents<Orders>> {
+    ///     let tenant = flow.in_schema(name)?;
+    ///     tenant.migrate().await?;
+    ///     tenant.register(Orders)
+    /// }
     /// ```
     pub fn in_schema(&self, name: &str) -> Result<Self> {
         Ok(Self::of(self.context.in_schema(name)?))

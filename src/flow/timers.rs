@@ -62,12 +62,14 @@ impl<W: Workflow> Documents<W> {
     ///
     /// The outcome is `Applied` once it is stored. Its metadata goes with the event.
     ///
-    /// ```no_run
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-    /// # async fn example(flow: Flow, orders: Documents<Orders>) -> Result<()> {
-    /// let tomorrow = flow.now().await? + Duration::from_hours(24);
-    /// orders.schedule(42, "goodwill", tomorrow, OrderEvent::Refund { cents: 500 }).await?.applied()?;
-    /// # Ok(()) } fn main() {}
+    /// ```
+    /// use my_app::{OrderEvent, Orders};
+    /// use onceflow::{Documents, Time};
+    ///
+    /// async fn refund_later(orders: &Documents<Orders>, id: i64, at: Time) -> onceflow::Result<()> {
+    ///     orders.schedule(id, "goodwill", at, OrderEvent::Refund { cents: 500 }).await?.applied()?;
+    ///     Ok(())
+    /// }
     /// ```
     pub fn schedule(
         &self,

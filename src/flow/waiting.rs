@@ -40,15 +40,18 @@ impl<W: Workflow> Documents<W> {
     /// It looks every 50 ms and holds no connection in between. A document may pass through a
     /// state faster than that, so also name the states that can follow.
     ///
-    /// ```no_run
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-    /// # async fn example(orders: Documents<Orders>) -> Result<()> {
-    /// let settled = [OrderState::Paid, OrderState::Refunded, OrderState::Cancelled];
-    /// match orders.wait_for(42, settled, Duration::from_secs(10)).await? {
-    ///     Some(order) => println!("it is {:?}", order.state),
-    ///     None => println!("still waiting for the payment"),
+    /// ```
+    /// use my_app::{OrderState, Orders};
+    /// use onceflow::Documents;
+    /// use std::time::Duration;
+    ///
+    /// async fn payment_result(orders: &Documents<Orders>, id: i64) -> onceflow::Result<String> {
+    ///     let settled = [OrderState::Paid, OrderState::Refunded, OrderState::Cancelled];
+    ///     Ok(match orders.wait_for(id, settled, Duration::from_secs(10)).await? {
+    ///         Some(order) => format!("it is {:?}", order.state),
+    ///         None => "still waiting for the payment".into(),
+    ///     })
     /// }
-    /// # Ok(()) } fn main() {}
     /// ```
     pub fn wait_for(
         &self,

@@ -43,7 +43,8 @@ impl Locks {
         }
     }
 
-    /// How long a lock outlives an owner that dies or stalls: 10 seconds. A running owner renews
+    /// Sets how long a lock outlives an owner that dies or stalls: 10 seconds by default. A shorter
+    /// term frees it sooner after a crash, and loses it sooner in a pause. A running owner renews
     /// it after each third of that.
     #[must_use]
     pub fn lease(mut self, term: Duration) -> Self {

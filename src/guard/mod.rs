@@ -1,6 +1,6 @@
 //! Submit tokens, seen-sets, locks and row helpers.
 //!
-//! `docs/techniques.md` says which fits which problem.
+//! The manual's [page on techniques](crate::manual::techniques) says which fits which problem.
 
 mod held;
 mod locks;

@@ -49,14 +49,16 @@ impl SeenSet {
         }
     }
 
-    /// How long a processed message is remembered: 7 days.
+    /// Sets how long a processed message is remembered: 7 days by default. It must be longer than
+    /// your queue goes on redelivering.
     #[must_use]
     pub fn retention(mut self, retention: Duration) -> Self {
         self.retention = retention;
         self
     }
 
-    /// How long a message stays in flight after its worker dies: 10 seconds.
+    /// Sets how long others are kept from a message after the process that was working on it dies:
+    /// 10 seconds by default.
     #[must_use]
     pub fn lease(mut self, term: Duration) -> Self {
         self.term = term;

@@ -61,15 +61,16 @@ impl Tokens {
         }
     }
 
-    /// How long a token can be spent: an hour.
+    /// Sets how long a token can be spent, and so how long its form may stay open: an hour by
+    /// default.
     #[must_use]
     pub fn lifetime(mut self, lifetime: Duration) -> Self {
         self.lifetime = lifetime;
         self
     }
 
-    /// How many unspent tokens a scope may hold, from 1 to 1,000: 32. One more drops the oldest,
-    /// so reloading a page never locks its user out.
+    /// Sets how many unspent tokens a scope may hold: 1 to 1,000, and 32 by default. One more drops
+    /// the oldest, so reloading a page never locks its user out.
     #[must_use]
     pub fn cap(mut self, cap: u32) -> Self {
         self.cap = cap;

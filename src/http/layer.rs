@@ -97,7 +97,8 @@ impl IdempotencyLayer {
         }
     }
 
-    /// Takes the key from another header, such as `webhook-id` or `x-request-id`.
+    /// Takes the key from another header, such as `webhook-id` or `x-request-id`. The default is
+    /// `Idempotency-Key`.
     #[must_use]
     pub fn key_header(mut self, header: HeaderName) -> Self {
         self.key = Place::Header(header);
@@ -122,7 +123,8 @@ impl IdempotencyLayer {
         self
     }
 
-    /// The `WWW-Authenticate` header of the 401 for a request with no scope: `Bearer`.
+    /// Sets the `WWW-Authenticate` header of the 401 for a request with no scope, to match how your
+    /// callers sign in. The default is `Bearer`.
     #[must_use]
     pub fn www_authenticate(mut self, challenge: HeaderValue) -> Self {
         self.challenge = challenge;
@@ -153,8 +155,9 @@ impl IdempotencyLayer {
         self
     }
 
-    /// The largest request body: [`Limits::payload_bytes`](crate::Limits::payload_bytes), which
-    /// also bounds a response. A larger request gets 413.
+    /// Sets the largest request body, which the layer has to buffer. A larger request gets 413. The
+    /// default is [`Limits::payload_bytes`](crate::Limits::payload_bytes), which also bounds a
+    /// response.
     #[must_use]
     pub fn max_body_bytes(mut self, bytes: usize) -> Self {
         self.max_body_bytes = bytes;
@@ -172,7 +175,8 @@ impl IdempotencyLayer {
         self
     }
 
-    /// When calling out, how long a key stays in flight after its process dies: 10 seconds.
+    /// When [calling out](Self::calling_out), sets how long retries get 409 after the process that
+    /// was handling their key dies: 10 seconds by default.
     #[must_use]
     pub fn lease(mut self, term: Duration) -> Self {
         self.term = term;

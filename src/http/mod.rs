@@ -1,4 +1,6 @@
-//! Tower layers and axum extractors.
+//! Tower layers and axum extractors that make a repeated request harmless.
+//!
+//! The manual's [page on HTTP](crate::manual::http) shows how they fit together.
 
 mod admitted;
 mod call_out;

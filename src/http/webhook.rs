@@ -17,9 +17,19 @@ use crate::{Outcome, StateMachine};
 /// answered in the same way.
 ///
 /// ```
-/// # use onceflow::{Fire, OutcomeOf, Workflow, http::Webhook};
-/// async fn answer<W: Workflow>(command: Fire<'_, W>) -> onceflow::Result<Webhook<OutcomeOf<W>>> {
-///     Ok(Webhook(command.key("stripe", "evt_1").for_anyone().await?))
+/// use axum::{Json, extract::State};
+/// use my_app::{OrderEvent, Orders};
+/// use onceflow::{Documents, OutcomeOf, Result, http::Webhook};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Captured { id: String, order_id: i64, payment_id: i64 }
+///
+/// async fn captured(
+///     State(orders): State<Documents<Orders>>,
+///     Json(event): Json<Captured>,
+/// ) -> Result<Webhook<OutcomeOf<Orders>>> {
+///     let pay = orders.fire(event.order_id, OrderEvent::Pay { payment_id: event.payment_id });
+///     Ok(Webhook(pay.key("stripe", event.id).await?))
 /// }
 /// ```
 #[derive(Clone, Copy, Debug)]

@@ -10,6 +10,13 @@ use super::verdict::{self, Analysis, Answer};
 /// It serializes as
 /// `{"name", "initial", "states", "terminal", "edges": [{"event", "from", "to"}], "repeatable_events"}`.
 /// Every list is in declared order.
+///
+/// ```
+/// use my_app::OrderState;
+/// use onceflow::StateMachine;
+///
+/// assert!(OrderState::graph().to_mermaid().contains("expire (after 30m)"));
+/// ```
 #[derive(Debug, Serialize)]
 pub struct Graph {
     name: &'static str,

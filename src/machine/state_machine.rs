@@ -7,8 +7,27 @@ use super::{Graph, Verdict};
 
 /// An enum of states, with its events and legal transitions.
 ///
-/// Derive it; the [module's page](crate::machine) has the grammar. A question about one state and
-/// one event is a table look-up.
+/// Derive it; the manual has the [grammar](crate::manual::machines#grammar). A question about one
+/// state and one event is a table look-up.
+///
+/// ```
+/// use onceflow::StateMachine;
+///
+/// #[derive(Clone, Copy, Debug, PartialEq, Eq, StateMachine)]
+/// #[machine(event = InvoiceEvent)]
+/// #[transitions(Send: Draft => Sent, Pay: Sent => Paid)]
+/// enum InvoiceState {
+///     #[state(initial)]
+///     Draft,
+///     Sent,
+///     #[state(terminal)]
+///     Paid,
+/// }
+///
+/// enum InvoiceEvent { Send, Pay }
+///
+/// assert!(InvoiceState::Sent.legal_events().eq(["pay"]));
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a state machine",
     label = "this needs an enum that derives `StateMachine`",

@@ -8,7 +8,8 @@ tokio::task_local! {
     static AMBIENT: Metadata;
 }
 
-/// Facts about a command that go into its history row, and not into its fingerprint.
+/// Notes on a command, such as who asked and why. They are kept in the history, and a retry need
+/// not repeat them.
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
 
 /// Metadata with its JSON, which a command shares with those that it links to.
@@ -29,6 +30,15 @@ impl EncodedMetadata {
 }
 
 /// Adds an entry to the metadata of every command that `work` fires, such as a request's id or user.
+///
+/// ```
+/// use my_app::{OrderEvent, Orders};
+/// use onceflow::{Documents, OutcomeOf, Result, with_metadata};
+///
+/// async fn cancel_as(orders: &Documents<Orders>, user: &str, id: i64) -> Result<OutcomeOf<Orders>> {
+///     with_metadata("who", user, async { orders.fire(id, OrderEvent::Cancel).await }).await
+/// }
+/// ```
 pub async fn with_metadata<F: Future>(
     name: &str,
     value: impl Into<serde_json::Value>,

@@ -43,14 +43,21 @@ tokio::task_local! {
 /// call it refuses every statement and nothing commits, on every database alike; to survive an
 /// error, use [`attempt`](Self::attempt).
 ///
-/// ```no_run
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-/// # async fn example(flow: Flow) -> Result<()> {
-/// flow.transaction(async |tx| {
-///     tx.execute_unprepared("UPDATE coupons SET uses = uses - 1").await?;
-///     tx.fire::<Orders>(42, OrderEvent::Cancel).await
-/// }).await?.applied()?;
-/// # Ok(()) } fn main() {}
+/// The manual has a [page on transactions](crate::manual::transactions).
+///
+/// ```
+/// use my_app::{OrderEvent, Orders};
+/// use onceflow::{Flow, OutcomeOf, Result};
+/// use sea_orm::ConnectionTrait;
+///
+/// async fn cancel_and_count(flow: &Flow, id: i64) -> Result<OutcomeOf<Orders>> {
+///     flow.transaction(async move |tx| {
+///         let outcome = tx.fire::<Orders>(id, OrderEvent::Cancel).await?;
+///         tx.execute_unprepared("UPDATE totals SET cancel_requests = cancel_requests + 1").await?;
+///         Ok(outcome)
+///     })
+///     .await
+/// }
 /// ```
 pub struct Tx(Arc<Level>);
 

@@ -17,14 +17,12 @@ impl Flow {
     /// It only reads, and its time is bounded however large the tables are. An error means that it
     /// could not look, as when the database is down.
     ///
-    /// ```no_run
-    /// # async fn example(flow: onceflow::Flow) -> onceflow::Result<()> {
-    /// let checkup = flow.check().await?;
-    /// if !checkup.problems.is_empty() {
-    ///     eprintln!("{checkup}");
-    ///     std::process::exit(1);
+    /// ```
+    /// async fn is_safe_to_deploy(flow: &onceflow::Flow) -> onceflow::Result<bool> {
+    ///     let checkup = flow.check().await?;
+    ///     println!("{checkup}");
+    ///     Ok(checkup.problems.is_empty())
     /// }
-    /// # Ok(()) }
     /// ```
     pub async fn check(&self) -> Result<Checkup> {
         crate::tx::refuse_inside_tx(&self.context)?;

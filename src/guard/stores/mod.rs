@@ -17,6 +17,17 @@ use crate::{Error, Result, Tx};
 ///
 /// [`Flow::leases`](crate::Flow::leases) gives the one in your database, which is the only one
 /// that can take part in a transaction.
+///
+/// ```
+/// use onceflow::Flow;
+/// use onceflow::guard::{Leases, Locks, SeenSet};
+///
+/// fn guards(flow: &Flow) -> (Locks, SeenSet) {
+///     let across_processes = Locks::new(&flow.leases(), "settlement");
+///     let in_this_process = SeenSet::new(&Leases::memory(10_000), "mails");
+///     (across_processes, in_this_process)
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Leases(pub(crate) Arc<dyn LeaseStore>);
 

@@ -17,12 +17,13 @@ tokio::task_local! {
 /// That covers commands, creates, `once`, `transaction`, queries, HTTP layers and workers. Calls
 /// can be nested, to give several. A task that `work` spawns does not inherit them.
 ///
-/// ```no_run
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-/// # async fn example(orders: Documents<Orders>) -> Result<()> {
-/// let cancel = orders.fire(42, OrderEvent::Cancel);
-/// let outcome = onceflow::with_setting("app.tenant", 7, cancel).await?;
-/// # Ok(()) } fn main() {}
+/// ```
+/// use my_app::{OrderEvent, Orders};
+/// use onceflow::{Documents, OutcomeOf, Result, with_setting};
+///
+/// async fn cancel(orders: &Documents<Orders>, tenant: i64, id: i64) -> Result<OutcomeOf<Orders>> {
+///     with_setting("app.tenant", tenant, orders.fire(id, OrderEvent::Cancel)).await
+/// }
 /// ```
 ///
 /// On another database, or inside a transaction that has already begun, the calls in `work` fail

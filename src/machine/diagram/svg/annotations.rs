@@ -9,13 +9,13 @@ use std::collections::HashMap;
 /// change.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs"));
-/// # fn main() {
-/// let mut annotations = machine::Annotations::default();
+/// use my_app::OrderState;
+/// use onceflow::{StateMachine, machine::Annotations};
+///
+/// let mut annotations = Annotations::default();
 /// annotations.note_state("paid", "12").link_state("paid", "/orders?state=paid");
 /// annotations.note_edge("pay", "created", "paid", "340");
 /// assert!(OrderState::graph().to_annotated_svg(&annotations).contains("340"));
-/// # }
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Annotations {
