@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::NEXT_DOCUMENTS;
 use crate::Result;
 use crate::store::sets::{Insert, Keys};
 use crate::store::{Dialect, Row, Session, Sql, sql};
@@ -290,7 +291,7 @@ pub(crate) async fn page(
     let beyond = if after.is_some() { ">" } else { ">=" };
     let select = format!(
         "SELECT document, MAX(at_micros), COUNT(*) FROM {TABLE} WHERE workflow = ? AND document {beyond} ? \
-         GROUP BY workflow, document ORDER BY workflow, document LIMIT ?"
+         {NEXT_DOCUMENTS}"
     );
     let select = sql!(select, workflow, after.unwrap_or_default(), limit);
     session

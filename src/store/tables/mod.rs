@@ -29,6 +29,10 @@ use super::sets::Keys;
 use super::{Session, sql};
 use crate::Result;
 
+/// Ends a query for the next documents of one workflow. If it named `workflow` too, MariaDB would
+/// sort all the rows that follow, and not stop at the limit.
+const NEXT_DOCUMENTS: &str = "GROUP BY document ORDER BY document LIMIT ?";
+
 /// Assignments for `Dialect::on_conflict` that overwrite these columns.
 fn replacing(columns: &[&str]) -> String {
     let replace = |column: &&str| format!("{column} = new({column})");

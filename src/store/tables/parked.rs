@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::NEXT_DOCUMENTS;
 use super::due;
 use crate::Result;
 use crate::store::sets::{Field, Insert, Keys};
@@ -168,7 +169,7 @@ pub(crate) async fn page(
     let select = format!(
         "SELECT document, MIN(judged_in), MAX(judged_in) FROM {TABLE} \
          WHERE workflow = ? AND document {beyond} ? \
-         GROUP BY workflow, document ORDER BY workflow, document LIMIT ?"
+         {NEXT_DOCUMENTS}"
     );
     let select = sql!(select, workflow, after.unwrap_or_default(), limit);
     session

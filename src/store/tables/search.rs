@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::NEXT_DOCUMENTS;
 use crate::store::{Row, Session, Sql, sql};
 use crate::{Key, Result};
 
@@ -30,7 +31,7 @@ pub(crate) async fn ids_starting_with(
     for table in ["history", "summaries", "parked", "unsettled"] {
         let select = format!(
             "SELECT document FROM onceflow_{table} WHERE workflow = ? AND document {beyond} ? \
-             GROUP BY workflow, document ORDER BY workflow, document LIMIT ?"
+             {NEXT_DOCUMENTS}"
         );
         let select = sql!(select, workflow, start, limit as i64);
         ids.append(&mut session.read(select, Row::text).await?);
