@@ -1,7 +1,7 @@
 //! Times every page on 1,000,000 orders with 5,000,000 history rows.
 //!
-//! `cargo bench -p onceflow-console -- URL`, where URL is a PostgreSQL or MariaDB database of its
-//! own. An empty one is filled first, which takes some minutes; `--fill` stops after that.
+//! `cargo bench -p onceflow-console --bench pages -- URL`, where URL is a PostgreSQL or MariaDB
+//! database of its own. An empty one is filled first, which takes some minutes; `--fill` stops there.
 
 #[allow(dead_code, reason = "the library's own tests use the rest")]
 #[path = "../../tests/suite/admin/world.rs"]
@@ -59,10 +59,7 @@ async fn main() {
         ("story", format!("document?workflow=order&id={order}")),
         ("needs a person", "attention".into()),
         ("needs a person: failing", "attention?kind=failing".into()),
-        (
-            "search by the start of an id",
-            format!("search?q={}", &order[..7]),
-        ),
+        ("search by the start of an id", "search?q=001".into()),
         ("search by key", "search?q=web+654321".into()),
         (
             "search by seq alone",

@@ -10,8 +10,9 @@ use crate::flow::Untyped;
 use crate::store::{DocumentId, Session, activity, clock};
 use crate::{Result, Time};
 
-/// Without an index on the state column, each query for ids may read the whole table.
-const IDS_PER_QUERY: usize = 50_000;
+/// Without an index on the state column, each query for ids may read the whole table. But while
+/// its rows are decoded, no other task runs on that thread.
+const IDS_PER_QUERY: usize = 10_000;
 const HISTORIES_PER_QUERY: usize = 2_000;
 
 /// The number of documents in one state.
