@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use onceflow::Error;
 use onceflow::admin::{
-    Activity, Count, Located, Page, Paging, Problem, ProblemKind, SpentKey, Totals, Waiting,
+    Activity, Count, Incident, IncidentKind, Located, Page, Paging, SpentKey, Totals, Waiting,
 };
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
@@ -31,7 +31,7 @@ pub struct Figures {
     pub totals: FigureCache<(), BTreeMap<&'static str, Totals>>,
     /// By workflow, state and least age. With no age they are in the order of their ids.
     pub documents: FigureCache<(&'static str, String, Option<Duration>, Paging), Page<Waiting>>,
-    pub problems: FigureCache<(Option<ProblemKind>, Paging), Page<Problem>>,
+    pub incidents: FigureCache<(Option<IncidentKind>, Paging), Page<Incident>>,
     pub related: FigureCache<(&'static str, String), Vec<Located>>,
     pub keys: FigureCache<(String, Paging), Page<SpentKey>>,
 }
@@ -44,15 +44,15 @@ impl Figures {
             activity: FigureCache::new(&permits),
             totals: FigureCache::new(&permits),
             documents: FigureCache::new(&permits),
-            problems: FigureCache::new(&permits),
+            incidents: FigureCache::new(&permits),
             related: FigureCache::new(&permits),
             keys: FigureCache::new(&permits),
         }
     }
 
-    /// For after an action, so that its operator is not shown the problem that they have just mended.
-    pub fn forget_problems(&self) {
-        self.problems.slots.clear();
+    /// For after an action, so that its operator is not shown the incident that they have just mended.
+    pub fn forget_incidents(&self) {
+        self.incidents.slots.clear();
         self.totals.slots.clear();
     }
 }

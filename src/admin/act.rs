@@ -42,21 +42,21 @@ pub enum Action {
     },
     /// Tries a failing or dead effect or timer again at once.
     Retry {
-        /// The [`Problem`](super::Problem)'s id.
-        problem: String,
+        /// The [`Incident`](super::Incident)'s id.
+        incident: String,
     },
     /// Retries up to 1,000 of the workflow's failing and dead effects and timers. It is for no one
     /// document, so give an empty id.
     RetryAll,
     /// Gives up a failing or dead effect or timer, so that what waits behind it goes on.
     Discard {
-        /// The [`Problem`](super::Problem)'s id.
-        problem: String,
+        /// The [`Incident`](super::Incident)'s id.
+        incident: String,
     },
     /// Records that a person has settled a fact, as [`Documents::resolve`](crate::Documents::resolve) does.
     Resolve {
-        /// The [`Problem`](super::Problem)'s id.
-        problem: String,
+        /// The [`Incident`](super::Incident)'s id.
+        incident: String,
     },
     /// Removes the document's personal data from onceflow's tables: the data and metadata of its
     /// commands, its refusals, its settled effects, earlier operators' reasons, and the stored
@@ -304,10 +304,10 @@ impl SignedAction {
                 let moved = self.intervene(tx, Intervention::MoveTimer { name, at: *at });
                 matches!(moved.await?, ActionResult::Moved { .. }).into()
             }
-            Action::Retry { problem } => self.mend(tx, problem, Remedy::Retry).await?,
-            Action::Discard { problem } => self.mend(tx, problem, Remedy::Discard).await?,
+            Action::Retry { incident } => self.mend(tx, incident, Remedy::Retry).await?,
+            Action::Discard { incident } => self.mend(tx, incident, Remedy::Discard).await?,
             Action::RetryAll => attention::retry_all(tx, info.name).await?,
-            Action::Resolve { problem } => self.resolve(tx, problem).await?,
+            Action::Resolve { incident } => self.resolve(tx, incident).await?,
             Action::Erase => {
                 let changed = erase::erase(session, &info, document, &self.receipts).await?;
                 return Ok(ActionResult::Done { changed });
@@ -319,27 +319,27 @@ impl SignedAction {
         })
     }
 
-    /// A problem's id could name another document's, and the record would then be on the wrong one.
-    async fn has_problem(&self, tx: &Tx, id: &str) -> Result<bool> {
+    /// An incident's id could name another document's, and the record would then be on the wrong one.
+    async fn has_incident(&self, tx: &Tx, id: &str) -> Result<bool> {
         let name = self.workflow.info().name;
-        let problems = attention::of_document(tx.session(), name, &self.document).await?;
-        Ok(problems.iter().any(|problem| problem.id == id))
+        let incidents = attention::of_document(tx.session(), name, &self.document).await?;
+        Ok(incidents.iter().any(|incident| incident.id == id))
     }
 
-    async fn resolve(&self, tx: &Tx, problem: &str) -> Result<u64> {
-        let Ok(fact) = problem.parse() else {
+    async fn resolve(&self, tx: &Tx, incident: &str) -> Result<u64> {
+        let Ok(fact) = incident.parse() else {
             return Ok(0);
         };
         let name = self.workflow.info().name;
-        let is_resolved = self.has_problem(tx, problem).await?
+        let is_resolved = self.has_incident(tx, incident).await?
             && resolve_fact(tx, name, fact, &self.who, &self.why).await?;
         Ok(is_resolved.into())
     }
 
-    async fn mend(&self, tx: &Tx, problem: &str, remedy: Remedy) -> Result<u64> {
+    async fn mend(&self, tx: &Tx, incident: &str, remedy: Remedy) -> Result<u64> {
         let name = self.workflow.info().name;
-        let is_mended = self.has_problem(tx, problem).await?
-            && failing::mend(tx.session(), name, problem, remedy).await?;
+        let is_mended = self.has_incident(tx, incident).await?
+            && failing::mend(tx.session(), name, incident, remedy).await?;
         Ok(is_mended.into())
     }
 

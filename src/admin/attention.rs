@@ -22,7 +22,7 @@ const MOST_RETRIED_AT_ONCE: u32 = 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum ProblemKind {
+pub enum IncidentKind {
     /// A fact was neither applied nor compensated. [`Resolve`](super::Action::Resolve) it.
     UnsettledFact,
     /// An effect or a timer will not be tried again until someone retries or discards it.
@@ -33,7 +33,7 @@ pub enum ProblemKind {
     OverdueTimer,
 }
 
-impl ProblemKind {
+impl IncidentKind {
     /// Every kind, in the order in which they are listed.
     pub const ALL: &[Self] = &[
         Self::UnsettledFact,
@@ -46,9 +46,9 @@ impl ProblemKind {
 /// A fact, an effect or a timer that needs a person.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Problem {
+pub struct Incident {
     /// Why it needs one.
-    pub kind: ProblemKind,
+    pub kind: IncidentKind,
     /// The workflow's name.
     pub workflow: &'static str,
     /// The document's id. The document may not exist.
@@ -75,52 +75,52 @@ pub struct Problem {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Totals {
-    /// The number of problems of every kind. A document's timers count as one.
-    pub problems: BTreeMap<ProblemKind, u64>,
+    /// The number of incidents of every kind. A document's timers count as one.
+    pub incidents: BTreeMap<IncidentKind, u64>,
     /// Effects that have not been delivered.
     pub pending_effects: u64,
     /// The age of the oldest of those.
     pub effect_lag: Duration,
 }
 
-/// The last problem of a page.
+/// The last incident of a page.
 #[derive(Serialize, Deserialize)]
-struct LastProblem {
-    kind: ProblemKind,
+struct LastIncident {
+    kind: IncidentKind,
     workflow: String,
     document: String,
     id: String,
 }
 
 impl Admin {
-    /// The problems of one kind, or of all, in every workflow: by kind, and then by workflow.
-    pub async fn problems(
+    /// The incidents of one kind, or of all, in every workflow: by kind, and then by workflow.
+    pub async fn incidents(
         &self,
-        kind: Option<ProblemKind>,
+        kind: Option<IncidentKind>,
         paging: &Paging,
-    ) -> Result<Page<Problem>> {
-        let (after, wanted) = (paging.key::<LastProblem>()?, paging.to_read()?);
-        let (reader, mut problems) = (self.reader().await?, Vec::new());
-        let is_wanted = |listed: &&ProblemKind| kind.is_none_or(|kind| kind == **listed);
-        for &kind in ProblemKind::ALL.iter().filter(is_wanted) {
+    ) -> Result<Page<Incident>> {
+        let (after, wanted) = (paging.key::<LastIncident>()?, paging.to_read()?);
+        let (reader, mut incidents) = (self.reader().await?, Vec::new());
+        let is_wanted = |listed: &&IncidentKind| kind.is_none_or(|kind| kind == **listed);
+        for &kind in IncidentKind::ALL.iter().filter(is_wanted) {
             for workflow in self.workflows().into_keys() {
                 let order =
-                    |after: &LastProblem| (after.kind, &*after.workflow).cmp(&(kind, workflow));
-                if problems.len() < wanted && after.iter().all(|after| order(after).is_le()) {
+                    |after: &LastIncident| (after.kind, &*after.workflow).cmp(&(kind, workflow));
+                if incidents.len() < wanted && after.iter().all(|after| order(after).is_le()) {
                     let after = after.as_ref().filter(|after| order(after).is_eq());
-                    let room = wanted - problems.len();
-                    problems.extend(list(&reader, kind, workflow, after, room).await?);
+                    let room = wanted - incidents.len();
+                    incidents.extend(list(&reader, kind, workflow, after, room).await?);
                 }
             }
         }
-        let keyed = problems.into_iter().map(|problem| {
-            let position = LastProblem {
-                kind: problem.kind,
-                workflow: problem.workflow.into(),
-                document: problem.document.clone(),
-                id: problem.id.clone(),
+        let keyed = incidents.into_iter().map(|incident| {
+            let position = LastIncident {
+                kind: incident.kind,
+                workflow: incident.workflow.into(),
+                document: incident.document.clone(),
+                id: incident.id.clone(),
             };
-            (position, problem)
+            (position, incident)
         });
         Ok(paging.page(keyed.collect()))
     }
@@ -151,7 +151,7 @@ impl Admin {
             let facts = unsettled::count_open(&reader, workflow).await?;
             let counts = [facts, dead, failing, late].map(|count| count as u64);
             let own = Totals {
-                problems: ProblemKind::ALL.iter().copied().zip(counts).collect(),
+                incidents: IncidentKind::ALL.iter().copied().zip(counts).collect(),
                 pending_effects: pending as u64,
                 effect_lag: Duration::from_micros((now - oldest) as u64),
             };
@@ -165,29 +165,29 @@ fn overdue_before(now_micros: i64) -> i64 {
     now_micros - clock::micros(OVERDUE_AFTER)
 }
 
-/// At least `limit` problems of one kind and workflow, if there are that many.
+/// At least `limit` incidents of one kind and workflow, if there are that many.
 async fn list(
     session: &Session,
-    kind: ProblemKind,
+    kind: IncidentKind,
     workflow: &'static str,
-    after: Option<&LastProblem>,
+    after: Option<&LastIncident>,
     limit: usize,
-) -> Result<Vec<Problem>> {
+) -> Result<Vec<Incident>> {
     let which = match kind {
-        ProblemKind::UnsettledFact => {
+        IncidentKind::UnsettledFact => {
             let after = after.and_then(|after| after.id.parse().ok());
             let next = unsettled::Which::After(after.unwrap_or(i64::MIN), limit as i64);
             let facts = unsettled::open(session, workflow, next).await?;
-            return Ok(facts.into_iter().map(Problem::of_fact).collect());
+            return Ok(facts.into_iter().map(Incident::of_fact).collect());
         }
-        ProblemKind::OverdueTimer => return list_overdue(session, workflow, after, limit).await,
-        ProblemKind::DeadLetter => Which::Dead,
-        ProblemKind::Failing => Which::StillTried,
+        IncidentKind::OverdueTimer => return list_overdue(session, workflow, after, limit).await,
+        IncidentKind::DeadLetter => Which::Dead,
+        IncidentKind::Failing => Which::StillTried,
     };
     let after_id = after.map(|after| after.id.as_str());
     let items = failing::list(session, workflow, which, after_id, limit as u32).await?;
-    let as_problem = |item| Problem::of_failing(workflow, item);
-    let mut problems: Vec<_> = items.into_iter().map(as_problem).collect();
+    let as_incident = |item| Incident::of_failing(workflow, item);
+    let mut incidents: Vec<_> = items.into_iter().map(as_incident).collect();
     // That list goes on with the next document, and a page may have ended among this one's timers.
     if let Some(after) = after {
         let row_of = |id: &str| id.rsplit_once('.').map(|(row, _)| row.to_owned());
@@ -195,18 +195,18 @@ async fn list(
         rest.retain(|it| {
             it.kind == kind && it.id > after.id && row_of(&it.id) == row_of(&after.id)
         });
-        problems.extend(rest);
+        incidents.extend(rest);
     }
-    problems.sort_by(|a, b| a.id.cmp(&b.id));
-    Ok(problems)
+    incidents.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(incidents)
 }
 
 async fn list_overdue(
     session: &Session,
     workflow: &'static str,
-    after: Option<&LastProblem>,
+    after: Option<&LastIncident>,
     limit: usize,
-) -> Result<Vec<Problem>> {
+) -> Result<Vec<Incident>> {
     let due = after.and_then(|after| after.id.split(' ').next()?.parse().ok());
     let document = after.map_or("", |after| &after.document);
     let (start, before) = (
@@ -218,32 +218,32 @@ async fn list_overdue(
         rows.extend(overdue::list(session, &kind.queue(workflow), before, start, limit).await?);
     }
     rows.sort_by(|a, b| (a.due_micros, &a.document).cmp(&(b.due_micros, &b.document)));
-    let as_problem = |row| Problem::of_overdue(workflow, row);
-    Ok(rows.iter().map(as_problem).collect())
+    let as_incident = |row| Incident::of_overdue(workflow, row);
+    Ok(rows.iter().map(as_incident).collect())
 }
 
-/// All the problems of one document, by kind.
+/// All the incidents of one document, by kind.
 pub(super) async fn of_document(
     session: &Session,
     workflow: &'static str,
     document: &str,
-) -> Result<Vec<Problem>> {
+) -> Result<Vec<Incident>> {
     let facts = unsettled::open(session, workflow, unsettled::Which::OfDocument(document)).await?;
-    let mut problems: Vec<_> = facts.into_iter().map(Problem::of_fact).collect();
+    let mut incidents: Vec<_> = facts.into_iter().map(Incident::of_fact).collect();
     let before = overdue_before(session.now().await?);
     for row in due::of_documents(session, workflow, &[document]).await? {
         if !row.error.is_empty() && row.queue != due::parked_queue(workflow) {
             let items = failing::describe(session, workflow, &row)
                 .await?
                 .into_iter();
-            problems.extend(items.map(|item| Problem::of_failing(workflow, item)));
+            incidents.extend(items.map(|item| Incident::of_failing(workflow, item)));
         }
         if Kind::of_queue(&row.queue).is_some() && overdue::is_overdue(&row, before) {
-            problems.push(Problem::of_overdue(workflow, &row));
+            incidents.push(Incident::of_overdue(workflow, &row));
         }
     }
-    problems.sort_by_key(|problem| problem.kind);
-    Ok(problems)
+    incidents.sort_by_key(|incident| incident.kind);
+    Ok(incidents)
 }
 
 pub(super) async fn retry_all(tx: &Tx, workflow: &str) -> Result<u64> {
@@ -254,8 +254,8 @@ pub(super) async fn retry_all(tx: &Tx, workflow: &str) -> Result<u64> {
     Ok(retried)
 }
 
-impl Problem {
-    fn new(kind: ProblemKind, workflow: &'static str, document: &str, id: String) -> Self {
+impl Incident {
+    fn new(kind: IncidentKind, workflow: &'static str, document: &str, id: String) -> Self {
         Self {
             kind,
             workflow,
@@ -272,7 +272,7 @@ impl Problem {
     }
 
     fn of_fact((id, fact): (i64, unsettled::Entry)) -> Self {
-        let kind = ProblemKind::UnsettledFact;
+        let kind = IncidentKind::UnsettledFact;
         Self {
             name: fact.event,
             data: for_listing(&fact.data),
@@ -284,8 +284,8 @@ impl Problem {
 
     fn of_failing(workflow: &'static str, item: Failing<String>) -> Self {
         let kind = match item.next_try {
-            Some(_) => ProblemKind::Failing,
-            None => ProblemKind::DeadLetter,
+            Some(_) => IncidentKind::Failing,
+            None => IncidentKind::DeadLetter,
         };
         let (effect_id, effect) = item.effect.unzip();
         Self {
@@ -306,7 +306,7 @@ impl Problem {
         Self {
             name: next.map(|timer| timer.name.clone()).unwrap_or_default(),
             at: Some(clock::time(row.due_micros)),
-            ..Self::new(ProblemKind::OverdueTimer, workflow, &row.document, id)
+            ..Self::new(IncidentKind::OverdueTimer, workflow, &row.document, id)
         }
     }
 }

@@ -23,7 +23,7 @@ use serde::Serialize;
 pub use crate::store::story::{DocumentRef, Happening, Resolution};
 pub use act::{Action, ActionRecord, ActionResult, Signature};
 pub use activity::{Activity, EdgeCount, Interval, TimeInState, Traffic};
-pub use attention::{Problem, ProblemKind, Totals};
+pub use attention::{Incident, IncidentKind, Totals};
 pub use choices::{Choice, Choices};
 pub use paging::{Page, Paging};
 pub use search::SpentKey;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Admin, DocumentRef, Happening, Located, Page, Paging, Problem, attention};
+use super::{Admin, DocumentRef, Happening, Incident, Located, Page, Paging, attention};
 use crate::flow::{WorkflowInfo, timers};
 use crate::json::for_listing;
 use crate::store::documents::Found;
@@ -35,7 +35,7 @@ pub struct Story {
     /// Its timers and scheduled commands.
     pub timers: Vec<Timer>,
     /// What needs a person.
-    pub problems: Vec<Problem>,
+    pub incidents: Vec<Incident>,
     /// The documents that the transitions on this page were linked with.
     pub linked: Vec<Located>,
 }
@@ -66,7 +66,7 @@ impl Admin {
     /// visible and its [`OWNER`](crate::Workflow::OWNER) column holds `owner`.
     ///
     /// It leaves out what may have come from someone else: all metadata, commands that were parked
-    /// for another owner, links to other owners' documents, and operators' actions and problems.
+    /// for another owner, links to other owners' documents, and operators' actions and incidents.
     pub async fn story_for_owner(
         &self,
         workflow: &str,
@@ -97,16 +97,16 @@ impl Admin {
         if !owner.is_none_or(is_shown) {
             return Ok(None);
         }
-        let mut problems = attention::of_document(&reader, info.name, &document).await?;
-        let mut entries = entries(&reader, &info, &document, owner, &problems, paging).await?;
+        let mut incidents = attention::of_document(&reader, info.name, &document).await?;
+        let mut entries = entries(&reader, &info, &document, owner, &incidents, paging).await?;
         let summary = summaries::find(&reader, info.name, &[&document]).await?;
         let is_pruned = summary.iter().any(|(_, summary)| !summary.edges.is_empty());
-        if found.is_none() && entries.items.is_empty() && problems.is_empty() && !is_pruned {
+        if found.is_none() && entries.items.is_empty() && incidents.is_empty() && !is_pruned {
             return Ok(None);
         }
         let linked = self.linked(&reader, &entries.items, owner).await?;
         if owner.is_some() {
-            problems.clear();
+            incidents.clear();
             for entry in &mut entries.items {
                 hide_other_owners(&mut entry.what, &linked);
             }
@@ -119,7 +119,7 @@ impl Admin {
             document,
             entries,
             is_pruned,
-            problems,
+            incidents,
             linked,
         }))
     }
@@ -157,7 +157,7 @@ async fn entries(
     info: &WorkflowInfo<'_>,
     document: &str,
     owner: Option<&str>,
-    problems: &[Problem],
+    incidents: &[Incident],
     paging: &Paging,
 ) -> Result<Page<Entry>> {
     let (until_micros, given): (i64, u32) = paging.key()?.unwrap_or((i64::MAX, 0));
@@ -173,7 +173,7 @@ async fn entries(
         None => part.actions().await?,
         Some(_) => Vec::new(),
     };
-    timed.extend(effects(&part, problems).await?);
+    timed.extend(effects(&part, incidents).await?);
     timed.extend(part.listed(owner.is_some()).await?);
     timed.extend(part.parked(owner).await?);
     timed.extend(part.refusals().await?);
@@ -195,18 +195,18 @@ async fn entries(
     Ok(page)
 }
 
-async fn effects(part: &StoryPart<'_>, problems: &[Problem]) -> Result<Vec<(i64, Happening)>> {
+async fn effects(part: &StoryPart<'_>, incidents: &[Incident]) -> Result<Vec<(i64, Happening)>> {
     let mut effects = outbox::of_document(part.session, part.workflow, part.document).await?;
     effects.retain(|effect| effect.emitted_micros <= part.until_micros);
     let timed = effects.into_iter().rev().map(|effect| {
         // Until an effect is settled, its failures are counted in its queue.
-        let problem = problems.iter().find(|it| it.effect_id == Some(effect.id));
+        let incident = incidents.iter().find(|it| it.effect_id == Some(effect.id));
         let happening = Happening::Effect {
             id: effect.id,
             effect: for_listing(&effect.json),
             fate: effect.fate,
-            failures: problem.map_or(effect.failures as u64, |problem| problem.failures),
-            error: problem.map_or(effect.error, |problem| problem.error.clone()),
+            failures: incident.map_or(effect.failures as u64, |incident| incident.failures),
+            error: incident.map_or(effect.error, |incident| incident.error.clone()),
         };
         (effect.emitted_micros, happening)
     });

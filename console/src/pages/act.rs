@@ -10,7 +10,7 @@ use onceflow::{Error, Time};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::attention::ProblemRow;
+use super::attention::IncidentRow;
 use super::log::ActionSummary;
 use super::{Tone, document};
 use crate::show;
@@ -32,8 +32,8 @@ pub struct ActQuery {
     #[serde(default)]
     timer: String,
     #[serde(default)]
-    problem: String,
-    /// `all`, or the kind of problems to list afterwards. Without it, the story is shown.
+    incident: String,
+    /// `all`, or the kind of incidents to list afterwards. Without it, the story is shown.
     back: Option<String>,
 }
 
@@ -69,7 +69,7 @@ struct Confirmation<'a> {
     title: String,
     explanation: &'static str,
     tone: Tone,
-    problem: Option<ProblemRow>,
+    incident: Option<IncidentRow>,
     /// For an event that needs data, what is missing without it.
     data_hint: Option<String>,
     targets: Vec<&'static str>,
@@ -125,7 +125,7 @@ async fn act(visit: &Visit, asked: &ActQuery, filled: &Filled) -> Result<(), Sor
     let (action, admin) = (action(visit, asked, filled)?, visit.admin());
     let done = admin.act(&asked.workflow, &asked.id, &action, signature);
     let done = done.await;
-    visit.console.figures.forget_problems();
+    visit.console.figures.forget_incidents();
     match done {
         // The same form was sent before with other values. The next page says what that one did.
         Ok(_) | Err(Error::KeyReused) => Ok(()),
@@ -140,7 +140,7 @@ async fn act(visit: &Visit, asked: &ActQuery, filled: &Filled) -> Result<(), Sor
 }
 
 fn action(visit: &Visit, asked: &ActQuery, filled: &Filled) -> Result<Action, Sorry> {
-    let (from, problem) = (asked.from.clone(), asked.problem.clone());
+    let (from, incident) = (asked.from.clone(), asked.incident.clone());
     Ok(match asked.kind {
         ActionKind::Fire => {
             let data = match filled.data.trim() {
@@ -162,10 +162,10 @@ fn action(visit: &Visit, asked: &ActQuery, filled: &Filled) -> Result<Action, So
                 Sorry::bad_request("Write the time as now, as 2h, or as 2030-01-31 17:00.")
             })?,
         },
-        ActionKind::Retry => Action::Retry { problem },
+        ActionKind::Retry => Action::Retry { incident },
         ActionKind::RetryAll => Action::RetryAll,
-        ActionKind::Discard => Action::Discard { problem },
-        ActionKind::Resolve => Action::Resolve { problem },
+        ActionKind::Discard => Action::Discard { incident },
+        ActionKind::Resolve => Action::Resolve { incident },
         ActionKind::Erase => Action::Erase,
     })
 }
@@ -199,12 +199,12 @@ fn back_url(visit: &Visit, asked: &ActQuery, done: &str) -> String {
 
 async fn form(visit: &Visit, asked: &ActQuery, filled: &Filled, error: Option<String>) -> Shown {
     let (workflow, graph) = visit.workflow(&asked.workflow)?;
-    let mut problem = None;
+    let mut incident = None;
     if asked.kind != ActionKind::RetryAll {
         let story = document::story(visit, workflow, &asked.id, &Paging::first(1)).await?;
-        let found = story.problems.iter().find(|it| it.id == asked.problem);
-        problem = found.map(|found| ProblemRow::new(visit, found, ""));
-        problem.iter_mut().for_each(|row| row.buttons.clear());
+        let found = story.incidents.iter().find(|it| it.id == asked.incident);
+        incident = found.map(|found| IncidentRow::new(visit, found, ""));
+        incident.iter_mut().for_each(|row| row.buttons.clear());
     }
     let without_data = (asked.kind == ActionKind::Fire).then(|| {
         visit
@@ -221,7 +221,7 @@ async fn form(visit: &Visit, asked: &ActQuery, filled: &Filled, error: Option<St
         title,
         explanation,
         tone,
-        problem,
+        incident,
         data_hint: without_data.and_then(Result::err).map(|it| it.to_string()),
         targets,
         error,

@@ -6,7 +6,7 @@ use askama::Template;
 use axum::Extension;
 use axum::extract::Query;
 use onceflow::Why;
-use onceflow::admin::{Admin, Page, Paging, Problem, ProblemKind, Totals};
+use onceflow::admin::{Admin, Incident, IncidentKind, Page, Paging, Totals};
 use serde::Deserialize;
 
 use super::log::ActionSummary;
@@ -17,7 +17,7 @@ use crate::visit::{Shown, Visit, render};
 
 #[derive(Deserialize)]
 pub struct AttentionQuery {
-    kind: Option<ProblemKind>,
+    kind: Option<IncidentKind>,
     after: Option<String>,
     /// The id of an action that has just been done, with its `workflow` and its document's `id`.
     done: Option<String>,
@@ -35,18 +35,18 @@ struct AttentionPage<'a> {
     tiles: Tiles,
     is_filtered: bool,
     /// `None` until it has been worked out.
-    list: Option<ProblemList>,
+    list: Option<IncidentList>,
 }
 
-struct ProblemList {
+struct IncidentList {
     retry_all: Vec<Link>,
-    problems: Vec<ProblemRow>,
+    incidents: Vec<IncidentRow>,
     cached: String,
     next_url: Option<String>,
     version: u64,
 }
 
-/// The total of each kind of problem.
+/// The total of each kind of incident.
 #[derive(Template)]
 #[template(path = "tiles.html")]
 pub struct Tiles {
@@ -65,8 +65,8 @@ struct Tile {
 }
 
 #[derive(Template)]
-#[template(path = "problem.html")]
-pub struct ProblemRow {
+#[template(path = "incident.html")]
+pub struct IncidentRow {
     tone: Tone,
     tag: &'static str,
     title: String,
@@ -79,16 +79,16 @@ pub struct ProblemRow {
 }
 
 /// A kind's name in addresses, its name for one and for several, and its colour.
-fn words(kind: ProblemKind) -> (&'static str, &'static str, &'static str, Tone) {
+fn words(kind: IncidentKind) -> (&'static str, &'static str, &'static str, Tone) {
     match kind {
-        ProblemKind::UnsettledFact => (
+        IncidentKind::UnsettledFact => (
             "unsettled_fact",
             "unsettled fact",
             "Unsettled facts",
             Tone::Bad,
         ),
-        ProblemKind::DeadLetter => ("dead_letter", "dead letter", "Dead letters", Tone::Bad),
-        ProblemKind::Failing => ("failing", "failing", "Failing", Tone::Warn),
+        IncidentKind::DeadLetter => ("dead_letter", "dead letter", "Dead letters", Tone::Bad),
+        IncidentKind::Failing => ("failing", "failing", "Failing", Tone::Warn),
         _ => (
             "overdue_timer",
             "overdue timer",
@@ -103,13 +103,13 @@ pub async fn page(
     Query(asked): Query<AttentionQuery>,
 ) -> Shown {
     let (kind, paging) = (asked.kind, Paging::default().after(asked.after));
-    let (cache, key) = (&visit.console.figures.problems, (kind, paging.clone()));
-    let query = move |admin: Admin| async move { admin.problems(kind, &paging).await };
-    let problems = visit.figure(cache, key, query);
-    let (problems, totals) = tokio::try_join!(problems, visit.totals())?;
-    let list = |page| ProblemList {
-        cached: show::cached(problems.age),
-        ..ProblemList::new(&visit, kind, page)
+    let (cache, key) = (&visit.console.figures.incidents, (kind, paging.clone()));
+    let query = move |admin: Admin| async move { admin.incidents(kind, &paging).await };
+    let incidents = visit.figure(cache, key, query);
+    let (incidents, totals) = tokio::try_join!(incidents, visit.totals())?;
+    let list = |page| IncidentList {
+        cached: show::cached(incidents.age),
+        ..IncidentList::new(&visit, kind, page)
     };
     let done = asked.done.as_deref();
     render(&AttentionPage {
@@ -117,33 +117,36 @@ pub async fn page(
         outcome: ActionSummary::of(&visit, &asked.workflow, &asked.id, done).await?,
         tiles: Tiles::new(&visit, &totals, kind),
         is_filtered: kind.is_some(),
-        list: problems.value.as_deref().map(list),
+        list: incidents.value.as_deref().map(list),
     })
 }
 
-impl ProblemList {
-    fn new(visit: &Visit, kind: Option<ProblemKind>, page: &Page<Problem>) -> Self {
+impl IncidentList {
+    fn new(visit: &Visit, kind: Option<IncidentKind>, page: &Page<Incident>) -> Self {
         let kind = kind.map(|kind| words(kind).0);
         let next_url = |next: &String| {
             let parameters = [("kind", kind.unwrap_or_default()), ("after", next)];
             visit.urls.to("attention", &parameters)
         };
-        let can_be_retried = |problem: &&Problem| {
+        let can_be_retried = |incident: &&Incident| {
             visit.operator.may_write()
-                && matches!(problem.kind, ProblemKind::DeadLetter | ProblemKind::Failing)
+                && matches!(
+                    incident.kind,
+                    IncidentKind::DeadLetter | IncidentKind::Failing
+                )
         };
         let retriable = page.items.iter().filter(can_be_retried);
-        let with_failures: BTreeSet<_> = retriable.map(|problem| problem.workflow).collect();
+        let with_failures: BTreeSet<_> = retriable.map(|incident| incident.workflow).collect();
         let retry_all = |workflow| {
             let parameters = [("kind", "retry_all"), ("back", "all")];
             let url = visit.urls.act(workflow, "", &parameters);
             Link::new(format!("Retry all of {workflow}…"), url)
         };
-        let row = |problem| ProblemRow::new(visit, problem, kind.unwrap_or("all"));
+        let row = |incident| IncidentRow::new(visit, incident, kind.unwrap_or("all"));
         let listed: Vec<_> = page.items.iter().map(|it| (&it.id, it.kind)).collect();
         Self {
             retry_all: with_failures.into_iter().map(retry_all).collect(),
-            problems: page.items.iter().map(row).collect(),
+            incidents: page.items.iter().map(row).collect(),
             cached: String::new(),
             next_url: page.next.as_ref().map(next_url),
             version: show::version(listed),
@@ -155,12 +158,12 @@ impl Tiles {
     pub fn new(
         visit: &Visit,
         totals: &Figure<BTreeMap<&str, Totals>>,
-        current: Option<ProblemKind>,
+        current: Option<IncidentKind>,
     ) -> Self {
-        let tile = |&of: &ProblemKind| {
+        let tile = |&of: &IncidentKind| {
             let (kind, _, label, tone) = words(of);
             let all = totals.value.as_ref();
-            let total = all.map(|all| all.values().map(|totals| totals.problems[&of]).sum());
+            let total = all.map(|all| all.values().map(|totals| totals.incidents[&of]).sum());
             Tile {
                 kind,
                 link: Link::new(label, visit.urls.to("attention", &[("kind", kind)])),
@@ -171,38 +174,38 @@ impl Tiles {
             }
         };
         Self {
-            tiles: ProblemKind::ALL.iter().map(tile).collect(),
+            tiles: IncidentKind::ALL.iter().map(tile).collect(),
             cached: show::cached(totals.age),
         }
     }
 }
 
-impl ProblemRow {
+impl IncidentRow {
     /// `back` names the list to return to after an action. It is empty on a document's own page.
-    pub fn new(visit: &Visit, problem: &Problem, back: &str) -> Self {
-        let (workflow, id) = (problem.workflow, &problem.document);
-        let (redactor, (_, tag, _, tone)) = (visit.redactor(workflow), words(problem.kind));
-        let (title, fields) = match (problem.effect_id, problem.why) {
+    pub fn new(visit: &Visit, incident: &Incident, back: &str) -> Self {
+        let (workflow, id) = (incident.workflow, &incident.document);
+        let (redactor, (_, tag, _, tone)) = (visit.redactor(workflow), words(incident.kind));
+        let (title, fields) = match (incident.effect_id, incident.why) {
             (Some(_), _) => {
-                let (variant, fields) = redactor.variant("effect", &problem.data);
+                let (variant, fields) = redactor.variant("effect", &incident.data);
                 (format!("Effect {variant}"), fields)
             }
             (_, Some(_)) => (
-                problem.name.clone(),
-                redactor.fields(&problem.name, &problem.data),
+                incident.name.clone(),
+                redactor.fields(&incident.name, &incident.data),
             ),
-            _ => (format!("Timer {}", problem.name), Vec::new()),
+            _ => (format!("Timer {}", incident.name), Vec::new()),
         };
         let button = |label: &str, kind, subject| {
             let parameters = [("kind", kind), subject, ("back", back)];
             Link::new(label, visit.urls.act(workflow, id, &parameters))
         };
-        let itself = ("problem", &*problem.id);
-        let buttons = match problem.kind {
+        let itself = ("incident", &*incident.id);
+        let buttons = match incident.kind {
             _ if !visit.operator.may_write() => vec![],
-            ProblemKind::UnsettledFact => vec![button("Resolve…", "resolve", itself)],
-            ProblemKind::OverdueTimer => {
-                vec![button("Move…", "move_timer", ("timer", &problem.name))]
+            IncidentKind::UnsettledFact => vec![button("Resolve…", "resolve", itself)],
+            IncidentKind::OverdueTimer => {
+                vec![button("Move…", "move_timer", ("timer", &incident.name))]
             }
             _ => vec![
                 button("Retry…", "retry", itself),
@@ -213,13 +216,13 @@ impl ProblemRow {
             format!("{workflow} {id}"),
             visit.urls.document(workflow, id),
         );
-        let error = problem.error.as_ref();
+        let error = incident.error.as_ref();
         Self {
             tone,
             tag,
             title,
             document: (!back.is_empty()).then_some(document),
-            remark: remark(visit, problem),
+            remark: remark(visit, incident),
             fields,
             error: error.map_or_else(String::new, |error| redactor.text("error", error)),
             buttons,
@@ -227,23 +230,23 @@ impl ProblemRow {
     }
 }
 
-fn remark(visit: &Visit, problem: &Problem) -> String {
-    let when = problem.at.map(|at| show::relative(at, visit.now));
+fn remark(visit: &Visit, incident: &Incident) -> String {
+    let when = incident.at.map(|at| show::relative(at, visit.now));
     let (when, failures) = (
         when.unwrap_or_default(),
-        show::counted(problem.failures, "failure"),
+        show::counted(incident.failures, "failure"),
     );
-    let failures = match problem.effect_id.is_some() && !problem.name.is_empty() {
-        true => format!("{failures} on {}", problem.name),
+    let failures = match incident.effect_id.is_some() && !incident.name.is_empty() {
+        true => format!("{failures} on {}", incident.name),
         false => failures,
     };
-    match (problem.why, problem.kind) {
+    match (incident.why, incident.kind) {
         (Some(why), _) => format!("Reported {when}. {}", why_unsettled(why)),
-        (_, ProblemKind::OverdueTimer) => format!("Due {when}. Are the workers running?"),
-        (_, ProblemKind::Failing) if problem.at > Some(visit.now) => {
+        (_, IncidentKind::OverdueTimer) => format!("Due {when}. Are the workers running?"),
+        (_, IncidentKind::Failing) if incident.at > Some(visit.now) => {
             format!("{failures}. Next try {when}.")
         }
-        (_, ProblemKind::Failing) => format!("{failures}. The next try is due."),
+        (_, IncidentKind::Failing) => format!("{failures}. The next try is due."),
         _ => format!("{failures}. It is not tried again until someone decides."),
     }
 }

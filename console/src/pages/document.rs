@@ -10,7 +10,7 @@ use onceflow::machine::{Annotations, Graph};
 use onceflow::{Prediction, Timer};
 use serde::Deserialize;
 
-use super::attention::ProblemRow;
+use super::attention::IncidentRow;
 use super::log::ActionSummary;
 use super::timeline::TimelineItem;
 use super::{Link, Tone};
@@ -39,7 +39,7 @@ struct DocumentPage<'a> {
     offers: Vec<Offer>,
     overrides: Vec<Link>,
     own_page: Option<String>,
-    problems: Vec<ProblemRow>,
+    incidents: Vec<IncidentRow>,
     timers: Vec<TimerRow>,
     lines: Vec<TimelineItem>,
     earlier_url: Option<String>,
@@ -85,7 +85,7 @@ pub async fn page(Extension(visit): Extension<Visit>, Query(asked): Query<Docume
         let parameters = [("workflow", workflow), ("id", id), ("after", next)];
         visit.urls.to("document", &parameters)
     };
-    let problem = |problem| ProblemRow::new(&visit, problem, "");
+    let incident = |incident| IncidentRow::new(&visit, incident, "");
     let line = |entry| TimelineItem::new(&visit, workflow, entry);
     render(&DocumentPage {
         visit: &visit,
@@ -94,7 +94,7 @@ pub async fn page(Extension(visit): Extension<Visit>, Query(asked): Query<Docume
         offers: (choices.iter().flat_map(|it| offers(&visit, workflow, it))).collect(),
         overrides: overrides(&visit, graph, &story),
         own_page: (visit.console.document_link)(workflow, id),
-        problems: story.problems.iter().map(problem).collect(),
+        incidents: story.incidents.iter().map(incident).collect(),
         timers: (story
             .timers
             .iter()
@@ -132,8 +132,8 @@ fn version(story: &Story) -> u64 {
         Happening::Effect { fate, failures, .. } => (entry.at, Some((fate as u8, failures))),
         _ => (entry.at, None),
     });
-    let problems = Vec::from_iter(story.problems.iter().map(|problem| &problem.id));
-    show::version((&story.state, Vec::from_iter(entries), problems))
+    let incidents = Vec::from_iter(story.incidents.iter().map(|incident| &incident.id));
+    show::version((&story.state, Vec::from_iter(entries), incidents))
 }
 
 pub fn offers(visit: &Visit, workflow: &str, choices: &Choices) -> Vec<Offer> {

@@ -38,10 +38,10 @@ async fn each_action_asks_for_a_reason_and_says_what_came_of_it() {
         says(browser, "#error", "Write the time as").await;
         browser.fill("[name=when]", "2099-01-31 17:00").await;
         confirm(browser, "It was set to 2099-01-31 17:00:00 UTC.").await;
-        says(browser, "#problems", "Nothing needs a person.").await;
+        says(browser, "#incidents", "Nothing needs a person.").await;
 
         world.deliver(|_| Err(Failure::permanent("still down"))).await;
-        browser.open(&site.url("attention")).await;
+        browser.click("#status[data-state=changed] a").await;
         browser.click("[href*='kind=retry_all']").await;
         confirm(browser, "1 queued to be tried again").await;
         world.deliver(|_| Ok(())).await;

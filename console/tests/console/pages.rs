@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::site::{Site, says, settled, texts};
 use crate::world::*;
 
-/// An hour of trade, and then one problem of each kind.
+/// An hour of trade, and then one incident of each kind.
 async fn busy_site() -> Site {
     let site = Site::new().await;
     let world = &site.world;
@@ -83,7 +83,7 @@ async fn an_operator_gets_from_the_first_page_to_any_story() {
         );
         says(browser, ".diagram [aria-current]", "delivered").await;
         browser.fill("#search", &format!("dead{ENTER}")).await;
-        says(browser, "#problems", "550 no such mailbox").await;
+        says(browser, "#incidents", "550 no such mailbox").await;
         browser.open(&site.url("search?q=R-")).await;
         browser.click("#next").await;
         says(browser, "#found", "R-1070").await;
@@ -93,13 +93,13 @@ async fn an_operator_gets_from_the_first_page_to_any_story() {
         says(browser, "#keys", "web unsettled").await;
 
         browser.click("nav [href$=attention]").await;
-        browser.reaches("#problems li").await;
+        browser.reaches("#incidents li").await;
         let tags = ["unsettled fact", "dead letter", "failing", "overdue timer"];
-        assert_eq!(texts(browser, "#problems .tag").await, tags);
+        assert_eq!(texts(browser, "#incidents .tag").await, tags);
         browser.click(".tile[href$=failing]").await;
         browser.reaches(".tile[aria-current]").await;
         settled(browser).await;
-        assert_eq!(texts(browser, "#problems .error").await, ["429 slow down"]);
+        assert_eq!(texts(browser, "#incidents .error").await, ["429 slow down"]);
     })
     .await;
 }
@@ -243,7 +243,7 @@ async fn a_reader_has_no_buttons_and_markup_stays_text() {
 
         site.sign_in(browser, "ada").await;
         browser.open(&site.url("attention")).await;
-        browser.click("#problems .id").await;
+        browser.click("#incidents .id").await;
         browser.click("[href*=discard]").await;
         browser.reaches("#confirmation").await;
         is_plain(2).await;
@@ -279,11 +279,11 @@ async fn refreshing_moves_neither_the_focus_nor_any_button() {
         let count = ["[data-state=paid]", "paid 2"];
         stays_still("workflow?workflow=order", ".diagram a", count, "a").await;
         let notice = ["#status[data-state=changed]", "Reload"];
-        stays_still("attention", "#problems li .button", notice, "b").await;
+        stays_still("attention", "#incidents li .button", notice, "b").await;
         says(browser, "#total-unsettled_fact", "2").await;
-        assert_eq!(texts(browser, "#problems li").await.len(), 1);
+        assert_eq!(texts(browser, "#incidents li").await.len(), 1);
         browser.click("#status a").await;
-        browser.reaches("#problems li:nth-child(2)").await;
+        browser.reaches("#incidents li:nth-child(2)").await;
     })
     .await;
 }

@@ -4,7 +4,7 @@ use super::due::{COLUMNS, Entry, by_time};
 use crate::Result;
 use crate::store::{Row, Session, Sql, sql};
 
-/// A row that is being retried has a problem of another kind.
+/// A row that is being retried is an incident of another kind.
 fn select(session: &Session, list: &str, queue: &str, due_before: i64) -> Sql {
     let mut select = by_time(session.dialect, list);
     let overdue = " AND queue = ? AND due_micros < ? AND failures + passes = 0";

@@ -13,7 +13,7 @@ on_each_database!(
     an_action_happens_once_however_often_it_is_sent,
     an_action_says_what_came_of_it,
     a_failed_action_leaves_no_record_and_can_be_corrected,
-    every_kind_of_problem_can_be_mended,
+    every_kind_of_incident_can_be_mended,
     all_that_fails_can_be_retried_at_once,
 );
 
@@ -163,19 +163,19 @@ async fn a_failed_action_leaves_no_record_and_can_be_corrected(db: &Db) {
     );
 }
 
-async fn every_kind_of_problem_can_be_mended(db: &Db) {
+async fn every_kind_of_incident_can_be_mended(db: &Db) {
     let world = World::new(&db.flow).await;
     world.make_trouble().await;
     let (admin, first) = (&world.admin, Paging::default());
-    let problems = admin.problems(None, &first).await.unwrap().items;
-    let id = |at: usize| problems[at].id.clone();
+    let incidents = admin.incidents(None, &first).await.unwrap().items;
+    let id = |at: usize| incidents[at].id.clone();
     let at = admin.now().await.unwrap() + Duration::from_hours(5);
-    let wrong_document = act(admin, "failing", Action::Discard { problem: id(1) }).await;
+    let wrong_document = act(admin, "failing", Action::Discard { incident: id(1) }).await;
     assert_eq!(wrong_document.unwrap(), ActionResult::Outdated);
     for (order, action) in [
-        ("unsettled", Action::Resolve { problem: id(0) }),
-        ("dead", Action::Discard { problem: id(1) }),
-        ("failing", Action::Retry { problem: id(2) }),
+        ("unsettled", Action::Resolve { incident: id(0) }),
+        ("dead", Action::Discard { incident: id(1) }),
+        ("failing", Action::Retry { incident: id(2) }),
         (
             "overdue",
             Action::MoveTimer {
@@ -188,7 +188,7 @@ async fn every_kind_of_problem_can_be_mended(db: &Db) {
         assert_eq!(result, ActionResult::Done { changed: 1 }, "{order}");
     }
     world.deliver(|_| Ok(())).await;
-    assert_eq!(admin.problems(None, &first).await.unwrap().items, []);
+    assert_eq!(admin.incidents(None, &first).await.unwrap().items, []);
     for (order, fate) in [("dead", "discarded"), ("failing", "delivered")] {
         assert_eq!(
             story(admin, order).await["entries"]["items"][2]["fate"],
@@ -201,8 +201,8 @@ async fn every_kind_of_problem_can_be_mended(db: &Db) {
     assert_eq!(story(admin, "overdue").await["state"], "cancelled");
 
     for (order, stale) in [
-        ("unsettled", Action::Resolve { problem: id(0) }),
-        ("dead", Action::Retry { problem: id(1) }),
+        ("unsettled", Action::Resolve { incident: id(0) }),
+        ("dead", Action::Retry { incident: id(1) }),
         (
             "overdue",
             Action::MoveTimer {

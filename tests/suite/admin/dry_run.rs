@@ -98,6 +98,8 @@ async fn a_page_of_documents_takes_two_queries(db: &Db) {
     let world = World::new(&db.flow).await;
     let ids: Vec<_> = (0..50).map(|number| format!("order-{number}")).collect();
     futures_util::future::join_all(ids.iter().map(|id| world.place(id))).await;
+    // A flow asks once for the server's version, which is no part of the dry run.
+    db.flow.now().await.unwrap();
     let sent = Arc::new(Mutex::new(Vec::new()));
     let noted = sent.clone();
     let note = move |info: &sea_orm::metric::Info<'_>| {

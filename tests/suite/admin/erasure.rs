@@ -87,13 +87,13 @@ async fn an_erased_address_is_nowhere_and_retries_run_nothing(db: &Db) {
     act(&world.admin, "a_1", Action::Fire { event, data, from })
         .await
         .unwrap();
-    let problems = world
+    let incidents = world
         .admin
-        .problems(None, &Paging::default())
+        .incidents(None, &Paging::default())
         .await
         .unwrap();
-    let problem = problems.items[0].id.clone();
-    act(&world.admin, "a_1", Action::Resolve { problem })
+    let incident = incidents.items[0].id.clone();
+    act(&world.admin, "a_1", Action::Resolve { incident })
         .await
         .unwrap();
     world.deliver(|_| Ok(())).await;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use onceflow::admin::{Paging, ProblemKind};
+use onceflow::admin::{IncidentKind, Paging};
 use serde_json::json;
 
 use super::world::*;
@@ -13,7 +13,7 @@ on_each_database!(
     activity_counts_edges_and_measures_stays,
     a_long_history_is_sampled_fairly,
     one_list_has_everything_that_needs_a_person,
-    a_page_of_problems_can_end_among_one_documents_timers,
+    a_page_of_incidents_can_end_among_one_documents_timers,
     search_finds_ids_their_starts_and_keys,
     bad_questions_get_clear_errors,
 );
@@ -141,7 +141,7 @@ async fn one_list_has_everything_that_needs_a_person(db: &Db) {
     }
     world.place("not due yet").await;
     let list = async |kind| {
-        let read = async |paging: &Paging| world.admin.problems(kind, paging).await;
+        let read = async |paging: &Paging| world.admin.incidents(kind, paging).await;
         outline(
             &json!(in_pairs(read).await.concat()),
             &["kind", "document", "error"],
@@ -159,20 +159,25 @@ async fn one_list_has_everything_that_needs_a_person(db: &Db) {
         ]
     );
     assert_eq!(
-        list(Some(ProblemKind::Failing)).await,
+        list(Some(IncidentKind::Failing)).await,
         ["failing failing 429 slow down"]
     );
     let totals = world.admin.totals().await.unwrap();
     assert_eq!(
-        json!(totals["order"].problems),
+        json!(totals["order"].incidents),
         json!({ "unsettled_fact": 3, "dead_letter": 1, "failing": 1, "overdue_timer": 1 })
     );
     assert_eq!(totals["order"].pending_effects, 2);
     assert!(totals["order"].effect_lag >= Duration::from_mins(40));
-    assert!(totals["payment"].problems.values().all(|&count| count == 0));
+    assert!(
+        totals["payment"]
+            .incidents
+            .values()
+            .all(|&count| count == 0)
+    );
 }
 
-async fn a_page_of_problems_can_end_among_one_documents_timers(db: &Db) {
+async fn a_page_of_incidents_can_end_among_one_documents_timers(db: &Db) {
     let world = World::new(&db.flow).await;
     let now = world.admin.now().await.unwrap();
     for order in ["a", "b"] {
@@ -185,11 +190,11 @@ async fn a_page_of_problems_can_end_among_one_documents_timers(db: &Db) {
         }
     }
     let list = async || {
-        let read = async |paging: &Paging| world.admin.problems(None, paging).await;
-        let problems = in_pairs(read).await.concat();
+        let read = async |paging: &Paging| world.admin.incidents(None, paging).await;
+        let incidents = in_pairs(read).await.concat();
         let whole = read(&Paging::default()).await.unwrap();
-        assert_eq!(problems, whole.items);
-        outline(&json!(problems), &["kind", "document", "name"])
+        assert_eq!(incidents, whole.items);
+        outline(&json!(incidents), &["kind", "document", "name"])
     };
     world.wait_minutes(2).await;
     assert_eq!(list().await, ["overdue_timer a x", "overdue_timer b x"]);

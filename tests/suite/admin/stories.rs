@@ -74,7 +74,7 @@ async fn a_story_has_everything_in_order(db: &Db) {
     assert_eq!(told["state"], "cancelled");
     assert_eq!(told["row"][3], json!(["address", ADDRESS]));
     assert_eq!(
-        outline(&told["problems"], &["kind"]),
+        outline(&told["incidents"], &["kind"]),
         ["unsettled_fact", "failing"]
     );
 
@@ -200,7 +200,7 @@ async fn an_owner_sees_nothing_of_another(db: &Db) {
             "effect pending"
         ]
     );
-    assert_eq!([&own["linked"], &own["problems"]], [&json!([]); 2]);
+    assert_eq!([&own["linked"], &own["incidents"]], [&json!([]); 2]);
     assert_eq!(for_owner(8).await, json!(null));
     let paging = Paging::default();
     let ownerless = world

@@ -314,7 +314,7 @@ impl World {
         workers.backoff(an_hour, an_hour).drain().await.unwrap();
     }
 
-    /// One problem of each kind, for the orders `unsettled`, `dead`, `failing` and `overdue`.
+    /// One incident of each kind, for the orders `unsettled`, `dead`, `failing` and `overdue`.
     pub async fn make_trouble(&self) {
         for id in ["unsettled", "dead", "failing"] {
             self.place_and_pay(id).await;
