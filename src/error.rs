@@ -12,6 +12,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A call failed. Unless this is [`CommitUnknown`](Self::CommitUnknown) or a create's
 /// [`Refused`](Self::Refused), it stored nothing and its key is as it was.
+///
+/// ```
+/// use onceflow::Error;
+///
+/// fn status(error: &Error) -> u16 {
+///     // A database's message can quote data, so log only the error's name.
+///     eprintln!("failed: {}", error.name());
+///     match error {
+///         Error::KeyReused => 422,
+///         error if error.is_retryable() => 503,
+///         _ => 500,
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]

@@ -27,25 +27,45 @@ pub type ActiveOf<W> = <<W as Workflow>::Entity as EntityTrait>::ActiveModel;
 /// The enum of a workflow's events.
 pub type EventOf<W> = <<W as Workflow>::State as StateMachine>::Event;
 
-/// Binds a machine to a column of your table, and holds the rules for moving its rows.
+/// Ties a machine to a state column of your table, and holds the rules for moving its rows. The
+/// manual has a [page on workflows](crate::manual::workflows).
 ///
-/// Every method is optional. Any of them may run several times for one command, so their answers
-/// must depend only on their arguments. Only `apply` may touch anything, and only through its `Tx`.
+/// Every method is optional. Any of them may run several times for one command, so its answer must
+/// depend only on its arguments. Only `apply` may have side effects, and only through its `Tx`.
 ///
 /// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs"));
+/// use my_app::{OrderEffect, OrderEvent, OrderRefusal, OrderState, order};
+/// use onceflow::{Step, Time, Workflow};
+///
+/// struct Orders;
+///
 /// impl Workflow for Orders {
 ///     const NAME: &str = "order";
 ///     type Entity = order::Entity;
 ///     type State = OrderState;
-///     type Refusal = Never;
-///     type Effect = Never;
+///     type Refusal = OrderRefusal;
+///     type Effect = OrderEffect;
 ///     const STATE: order::Column = order::Column::State;
+///
+///     fn decide(
+///         &self,
+///         order: &mut order::Model,
+///         event: &OrderEvent,
+///         _now: Time,
+///     ) -> Result<Step<Self>, OrderRefusal> {
+///         match *event {
+///             OrderEvent::Refund { cents } if cents != order.cents => Err(OrderRefusal::BadAmount),
+///             OrderEvent::Refund { cents } => {
+///                 Ok(Step::to(OrderState::Refunded).emit(OrderEffect::Refund { cents }))
+///             }
+///             _ => Ok(Step::new()),
+///         }
+///     }
 /// }
-/// # fn main() {}
 /// ```
 pub trait Workflow: Sized + Send + Sync + 'static {
-    /// Keys everything stored, so it must be unique and must not change. Up to 64 bytes.
+    /// The name under which the history, timers and effects are stored, up to 64 bytes. It must be
+    /// unique, and must never change.
     const NAME: &'static str;
 
     /// The table.
@@ -63,43 +83,52 @@ pub trait Workflow: Sized + Send + Sync + 'static {
 
     /// The state column.
     const STATE: ColumnOf<Self>;
-    /// An integer column that every transition raises by one.
+    /// An integer column that every transition raises by one, so that a command can [expect a
+    /// version](crate::Fire::expect_version). There is none by default.
     const VERSION: Option<ColumnOf<Self>> = None;
-    /// A date-time column that every transition sets from the store's clock.
+    /// A date-time column that every transition sets from the database's clock. There is none by
+    /// default.
     const UPDATED_AT: Option<ColumnOf<Self>> = None;
-    /// The column that says whose document it is. With one, every command from outside has to
-    /// name an [`owner`](crate::Fire::owner) or be [`for_anyone`](crate::Fire::for_anyone).
+    /// The column that says whose document it is, to keep callers from moving each other's. With
+    /// one, each caller's command has to name an [`owner`](crate::Fire::owner) or be
+    /// [`for_anyone`](crate::Fire::for_anyone). There is none by default.
     const OWNER: Option<ColumnOf<Self>> = None;
 
-    /// The names of the channels that [`channel`](Self::channel) may choose, besides the default one.
-    /// A name is 1 to 64 ASCII letters, digits, `_` or `-`, and is stored, so it must not change.
+    /// The names of the channels that [`channel`](Self::channel) may choose, besides the default
+    /// channel. There are none by default. A name is 1 to 64 ASCII letters, digits, `_` or `-`, and
+    /// is stored, so it must not change.
     const CHANNELS: &'static [&'static str] = &[];
-    /// The names of those who are told of every transition, each on a channel of its own. Give each
-    /// a handler with [`Workers::subscribe`](crate::Workers::subscribe).
+    /// The names of the [subscribers](crate::manual::effects#subscribers) that are told of every
+    /// transition, such as a search index. There are none by default. Give each a handler with
+    /// [`Workers::subscribe`](crate::Workers::subscribe).
     const SUBSCRIBERS: &'static [&'static str] = &[];
 
-    /// The real-world fact behind the event, such as a payment id: 1 to 255 bytes.
+    /// The id of the real thing that the event reports, such as a payment: 1 to 255 bytes. It makes
+    /// the event a [fact](crate::manual::facts). By default no event has one.
     ///
-    /// A document has each occurrence once, whichever event reports it. If one id stands for
-    /// several facts, tell them apart: `format!("capture:{id}")`.
+    /// A document counts each occurrence once, whichever event reports it. If one id stands for
+    /// several things, tell them apart: `format!("capture:{id}")`.
     fn occurrence(&self, _event: &EventOf<Self>) -> Option<String> {
         None
     }
 
-    /// The sender's sequence number or time, for an event that reports where something stands and
-    /// has no occurrence. A report with a lower one than the highest that was `Applied` or
-    /// `AlreadyDone` is `TooLate`: it is recorded, and changes nothing.
+    /// The sender's sequence number or time, for [status
+    /// reports](crate::manual::facts#status-reports) that can arrive out of order. A report with a
+    /// lower one than the highest that was `Applied` or `AlreadyDone` is `TooLate`: it is recorded,
+    /// and changes nothing. By default no event has one, and it is ignored for an event with an
+    /// occurrence.
     fn sequence(&self, _event: &EventOf<Self>) -> Option<i64> {
         None
     }
 
-    /// Whether commands can see the row. One that they cannot is `NotFound`.
+    /// Whether commands can see the row. Use it for soft deletes: a hidden row is `NotFound`. By
+    /// default every row is visible.
     fn visible(&self, _row: &RowOf<Self>) -> bool {
         true
     }
 
-    /// Checks who is asking, by the command's metadata, before the event is judged. Timeouts and
-    /// forced moves are not checked.
+    /// Checks who is asking, by the command's metadata, before the event is judged. By default
+    /// everyone is allowed. Timeouts and forced moves are not checked.
     ///
     /// An error refuses the command. For a fact it is [`Error::NotAllowed`] instead, and nothing is
     /// recorded or compensated, so the right sender can still report it.
@@ -112,9 +141,10 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         Ok(())
     }
 
-    /// Judges a legal event: refuses it, or picks its target, effects and links.
+    /// Judges an event that is legal in the row's state: refuses it, or picks its target, effects
+    /// and links. By default it accepts the event, which works only if that has a single target.
     ///
-    /// `row` is a draft of the locked row. The columns that you change are written with the
+    /// `row` is a copy of the locked row. The columns that you change are written with the
     /// transition, and a refusal discards them.
     fn decide(
         &self,
@@ -125,10 +155,11 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         Ok(Step::new())
     }
 
-    /// Judges a new document: refuses it, or picks its effects and links. It may set columns.
+    /// Judges a new document: refuses it, or picks its effects and links. It may set columns. By
+    /// default it accepts the row as it is.
     ///
-    /// It runs before the entity's `before_save` and the insert, so columns that the database
-    /// fills in are not set yet.
+    /// It runs before the entity's `before_save` and the insert, so columns that the database fills
+    /// in are not set yet.
     fn decide_create(
         &self,
         _row: &mut ActiveOf<Self>,
@@ -137,7 +168,8 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         Ok(Step::new())
     }
 
-    /// Runs any SQL, after the transition and in its transaction.
+    /// Runs [your own SQL](crate::manual::transactions#your-own-sql-in-a-command), after the
+    /// transition and in its transaction. By default it does nothing.
     ///
     /// A command for which this uses `tx` cannot share its transaction with others, so prefer a
     /// [`Step`]'s links where they will do.
@@ -149,9 +181,10 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         std::future::ready(Ok(()))
     }
 
-    /// Compensates for an event that came too late, such as money after a cancel. Unless
-    /// [`compensate`](Self::compensate) says otherwise, it also answers for a fact that is refused.
-    /// The effects are emitted once for each occurrence, and once for each event that has none.
+    /// The effects that make up for an event that came too late, such as returning a payment for a
+    /// cancelled order. Unless you implement [`compensate`](Self::compensate), they also make up
+    /// for a fact that is refused. They are emitted once for each occurrence, and once for each
+    /// event that has none. There are none by default, so such a fact is listed for a person.
     fn too_late(&self, _row: &RowOf<Self>, _event: &EventOf<Self>) -> Vec<Self::Effect> {
         Vec::new()
     }
@@ -177,8 +210,8 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         Some(Duration::from_hours(3 * 24))
     }
 
-    /// The duration, for this row, of a timeout of `state` that is `declared` on the machine. Use it
-    /// to take a duration from your configuration.
+    /// How long a timeout of `state` lasts for this row. Use it to take the duration from your
+    /// configuration. By default it is the duration that is `declared` on the machine.
     fn timeout(&self, _row: &RowOf<Self>, _state: Self::State, declared: Duration) -> Duration {
         declared
     }
@@ -196,7 +229,9 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         declared
     }
 
-    /// The part of the event that a retry must repeat, if that is not all of its data.
+    /// The part of the event that a retry with the same key must repeat. Use it to leave out data
+    /// that changes between retries, such as an attempt count. By default it is all of the event's
+    /// data.
     fn fingerprint(&self, _event: &EventOf<Self>) -> Option<serde_json::Value> {
         None
     }
@@ -207,14 +242,16 @@ pub trait Workflow: Sized + Send + Sync + 'static {
         None
     }
 
-    /// Which of [`CHANNELS`](Self::CHANNELS) carries the effect, or `None` for the default channel.
-    /// A document's effects keep their order within a channel, and never wait for another channel.
+    /// Which of [`CHANNELS`](Self::CHANNELS) carries the effect. By default it is `None`, the
+    /// default channel. A document's effects keep their order within a channel, and never wait for
+    /// another channel.
     fn channel(&self, _effect: &Self::Effect) -> Option<&'static str> {
         None
     }
 
-    /// Whether the effect's receiver cannot deduplicate. Its handler is then called at most once,
-    /// and it becomes a dead letter unless that call is known to have succeeded.
+    /// Whether the effect goes to a service that cannot deduplicate. Its handler is then called at
+    /// most once, and it becomes a dead letter unless that call is known to have succeeded. By
+    /// default this is false, and effects are delivered at least once.
     fn at_most_once(&self, _effect: &Self::Effect) -> bool {
         false
     }

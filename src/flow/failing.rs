@@ -351,11 +351,13 @@ impl<W: Workflow> Documents<W> {
 
     /// Retries every failing or dead effect and timer that `is_chosen`, and gives their number.
     ///
-    /// ```no_run
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-    /// # async fn example(orders: Documents<Orders>) -> Result<()> {
-    /// let retried = orders.retry_all(|effect| effect.error.contains("invalid api key")).await?;
-    /// # Ok(()) } fn main() {}
+    /// ```
+    /// use my_app::Orders;
+    /// use onceflow::Documents;
+    ///
+    /// async fn after_fixing_the_api_key(orders: &Documents<Orders>) -> onceflow::Result<u64> {
+    ///     orders.retry_all(|effect| effect.error.contains("invalid api key")).await
+    /// }
     /// ```
     pub async fn retry_all(&self, is_chosen: impl Fn(&Failing<IdOf<W>>) -> bool) -> Result<u64> {
         self.mend_all(is_chosen, Remedy::Retry).await
