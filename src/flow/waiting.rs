@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Documents;
 use crate::engine::document_id;
 use crate::store::documents::Found;
-use crate::store::{DocumentId, Lock};
+use crate::store::{DocumentId, Lock, Settings};
 use crate::{IdOf, Result, RowOf, Workflow, locked};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -88,6 +88,11 @@ impl<W: Workflow> Documents<W> {
 
     /// The row, from a read that begins after this call does.
     async fn next_look(&self, id: &DocumentId) -> Result<Option<Found>> {
+        // A row policy decides by the settings what a caller sees, so such reads are not shared.
+        if !Settings::ambient().is_empty() {
+            tokio::time::sleep(POLL).await;
+            return Ok(self.read_rows(&[id]).await?.pop());
+        }
         let (waiting, asked_at) = (&*self.1, Instant::now());
         locked(&waiting.asked).insert(id.text.clone(), (id.clone(), asked_at));
         let mut last = waiting.last_read.lock().await;
