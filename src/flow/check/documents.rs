@@ -8,9 +8,9 @@ use super::report::Cases;
 use super::{Checkup, ProblemKind as Kind};
 use crate::engine::{Engine, Runner};
 use crate::machine::StateMachine;
-use crate::store::documents::{Found, Table, position};
+use crate::store::documents::{Table, position};
 use crate::store::timers::{self, Timers};
-use crate::store::{DocumentId, Lock, Session, Store, due, history, inspection};
+use crate::store::{DocumentId, Lock, Session, Store, due, history, inspection, summaries};
 use crate::{Error, Result, Workflow};
 
 /// How long the search of one table for unknown states may take.
@@ -131,6 +131,19 @@ async fn check_rows<W: Workflow>(
         );
         checkup.sampled.push(note);
     }
+    if !engine.table.shows_every_row(reader).await? {
+        let name = engine.table.name;
+        let note = format!("the rows of `{name}` that its row policy or view shows");
+        checkup.sampled.push(note);
+        if ids.is_empty() && history::has_any(reader, W::NAME).await? {
+            checkup.add(
+                Kind::UnreadableRows,
+                Some(W::NAME),
+                format!("no row of `{name}` is visible, so none was checked"),
+                "run the check as the workers run: with their role, and inside their `with_setting`",
+            );
+        }
+    }
     let mut troubles = Troubles::default();
     for ids in ids.chunks(ROWS_PER_READ) {
         compare(reader, engine, ids, &mut troubles).await?;
@@ -155,8 +168,8 @@ async fn check_rows<W: Workflow>(
     Ok(())
 }
 
-/// Compares rows with their history and timers. The rows are read before and after, and one that a
-/// command moves in between is passed over.
+/// Compares rows with their history and timers. The history is read before and after, and a document
+/// that a command changes in between is passed over.
 async fn compare<W: Workflow>(
     reader: &Session,
     engine: &Engine<W>,
@@ -164,9 +177,9 @@ async fn compare<W: Workflow>(
     troubles: &mut Troubles,
 ) -> Result<()> {
     let ids: Vec<_> = ids.iter().collect();
+    let documents: Vec<_> = ids.iter().map(|id| &*id.text).collect();
+    let before = history::last_states(reader, W::NAME, &documents).await?;
     let rows = engine.table.read(reader, &ids, Lock::None).await?;
-    let documents: Vec<_> = rows.iter().map(|found| &*found.id.text).collect();
-    let last_states = history::last_states(reader, W::NAME, &documents).await?;
     let stored = due::find(
         reader,
         &[&timers::Kind::Timeout.queue(W::NAME)],
@@ -178,16 +191,19 @@ async fn compare<W: Workflow>(
         .iter()
         .map(|row| (&*row.document, Timers::of(row)))
         .collect();
-    let state_by_id = |found: Found| (found.id.text.clone(), engine.stored_state(&found));
-    let afterwards: HashMap<_, _> = engine
-        .table
-        .read(reader, &ids, Lock::None)
-        .await?
-        .into_iter()
-        .map(state_by_id)
+    let after = history::last_states(reader, W::NAME, &documents).await?;
+    let mut last_states: HashMap<_, _> = (documents.iter().zip(before).zip(after))
+        .filter(|((_, before), after)| before == after)
+        .filter_map(|((&document, last), _)| Some((document, last?.1)))
         .collect();
+    // Pruning keeps only the forced moves, which need not have been the last.
+    for (document, summary) in summaries::find(reader, W::NAME, &documents).await? {
+        if !summary.edges.is_empty() {
+            last_states.remove(&*document);
+        }
+    }
 
-    for (found, last_state) in rows.iter().zip(last_states) {
+    for found in &rows {
         let document = &*found.id.text;
         let (row, state) = match engine.open(found) {
             Ok(opened) => opened,
@@ -206,11 +222,8 @@ async fn compare<W: Workflow>(
             }
         };
         let now_in = engine.binding.stored(state);
-        let has_stayed = afterwards
-            .get(document)
-            .is_some_and(|later| later.as_deref() == Some(now_in));
         // A row with no history is from before onceflow, and may have been left unarmed on purpose.
-        let Some(last_state) = last_state.filter(|_| has_stayed) else {
+        let Some(last_state) = last_states.get(document) else {
             continue;
         };
         if last_state != now_in {

@@ -28,10 +28,12 @@ impl Flow {
         crate::tx::refuse_inside_tx(&self.context)?;
         let mut checkup = Checkup::default();
         if installation::check(&self.context.store, &mut checkup).await? {
-            let workflows: Vec<_> = locked(&self.workflows).values().cloned().collect();
+            let (names, workflows): (Vec<_>, Vec<_>) =
+                locked(&self.workflows).clone().into_iter().unzip();
             for workflow in workflows {
                 workflow.check(&mut checkup).await?;
             }
+            queues::check_workers(&self.context.reader().await?, &names, &mut checkup).await?;
         }
         Ok(checkup)
     }

@@ -31,14 +31,19 @@ pub(super) async fn check<W: Workflow>(runner: &Runner<W>, checkup: &mut Checkup
         }
     }
     for kind in timers::Kind::BOTH {
-        queues.push(kind.queue(W::NAME));
         check_timers(reader, engine, &kind.queue(W::NAME), checkup).await?;
     }
-    queues.push(due::parked_queue(W::NAME));
-    check_parked::<W>(reader, checkup).await?;
+    check_parked::<W>(reader, checkup).await
+}
 
+/// Looks at every queue, since a workflow that is renamed or removed leaves its work behind.
+pub(super) async fn check_workers(
+    reader: &Session,
+    workflows: &[&'static str],
+    checkup: &mut Checkup,
+) -> Result<()> {
     let now = reader.now().await?;
-    for queue in &queues {
+    for queue in &backlog::all_queues(reader).await? {
         // A row that a worker has, or has tried, is due in the future or only just.
         let first = due::between(reader, queue, (0, now), 1, Lock::None)
             .await?
@@ -48,11 +53,20 @@ pub(super) async fn check<W: Workflow>(runner: &Runner<W>, checkup: &mut Checkup
         });
         if waited > clock::micros(LONGEST_WAIT_FOR_A_WORKER) {
             let waited = humantime::format_duration(Duration::from_secs(waited as u64 / 1_000_000));
-            let remedy = "run `flow.workers()` in some process, with a handler for each channel and subscriber; \
-                if they do run, they are not keeping up";
+            let workflow =
+                (workflows.iter().copied()).find(|name| due::is_of_workflow(queue, name));
+            let remedy = match workflow {
+                Some(_) => {
+                    "run `flow.workers()` in some process, with a handler for each channel and subscriber; \
+                     if they do run, they are not keeping up"
+                }
+                None => {
+                    "register a workflow of that name and run its workers; a workflow's `NAME` must not change"
+                }
+            };
             checkup.add(
                 Kind::NoWorker,
-                Some(W::NAME),
+                workflow,
                 format!("work in `{queue}` has waited {waited} for a worker"),
                 remedy,
             );

@@ -144,6 +144,10 @@ impl Store {
         Ok(session)
     }
 
+    pub fn lock_wait(&self) -> Duration {
+        self.lock_wait
+    }
+
     pub async fn begin(&self, wait: LockWait) -> Result<Session> {
         #[cfg(feature = "testing")]
         self.pass_probe().await?;

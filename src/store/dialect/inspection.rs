@@ -40,6 +40,12 @@ const POSTGRES_SETTINGS: &[Setting] = &[
         "set it to `on` for this role and database",
     ),
     (
+        "SELECT 1 WHERE current_setting('synchronous_commit') = 'local' \
+         AND current_setting('synchronous_standby_names') <> ''",
+        "`synchronous_commit` is local, so a failover loses commands that were acknowledged",
+        "set it to `on` for this role and database",
+    ),
+    (
         "SELECT 1 WHERE current_setting('fsync') = 'off'",
         "`fsync` is off, so a power cut loses commands that were acknowledged",
         "set `fsync = on`",
@@ -50,6 +56,10 @@ const POSTGRES_SETTINGS: &[Setting] = &[
         "point the pool at the primary",
     ),
 ];
+
+/// MariaDB and MySQL name the session's setting differently, and only SHOW lets one be missing.
+const MYSQL_IS_READ_ONLY: &str = "SHOW VARIABLES WHERE Value <> 'OFF' \
+    AND Variable_name IN ('read_only', 'tx_read_only', 'transaction_read_only')";
 
 const MYSQL_SETTINGS: &[Setting] = &[
     (
@@ -68,7 +78,7 @@ const MYSQL_SETTINGS: &[Setting] = &[
         "set it to ROW or MIXED",
     ),
     (
-        "SELECT 1 FROM DUAL WHERE CONCAT(@@read_only) NOT IN ('0', 'OFF')",
+        MYSQL_IS_READ_ONLY,
         "the server is read-only",
         "point the pool at the primary",
     ),
@@ -159,7 +169,10 @@ pub(crate) async fn without_transactions(
 
 /// Runs a query on a connection of its own, and gives the database's refusal, if it refuses.
 async fn refusal(store: &Store, query: Sql) -> Result<Option<Error>> {
-    match store.reader().await?.fetch(query).await {
+    let reader = store.reader().await?;
+    // These queries are the first to touch each table, and read no rows: only a lock makes one slow.
+    let answer = tokio::time::timeout(store.lock_wait(), reader.fetch(query)).await;
+    match answer.map_err(|_| Error::Conflict("a table is locked, as by a migration".into()))? {
         Err(error) if error.is_transient() => Err(error),
         result => Ok(result.err()),
     }
@@ -192,6 +205,16 @@ pub(crate) async fn is_granted(
     table: &str,
     columns: &[&str],
 ) -> Result<bool> {
+    // A read-only MySQL refuses to explain a write, whatever the rights.
+    if store.dialect.backend() == DbBackend::MySql
+        && store
+            .reader()
+            .await?
+            .finds(sql!(MYSQL_IS_READ_ONLY))
+            .await?
+    {
+        return Ok(true);
+    }
     let (all, column) = (columns.join(", "), columns.last().unwrap_or(&"1"));
     let statement = match privilege {
         "INSERT" => format!("INSERT INTO {table} ({all}) SELECT {all} FROM {table}"),

@@ -98,12 +98,21 @@ pub(crate) async fn oldest_effects(
 /// The queues of a workflow's named channels that hold anything, in order.
 pub(crate) async fn channel_queues(session: &Session, workflow: &str) -> Result<Vec<String>> {
     let default = super::outbox::queue(workflow);
-    let mut queues = vec![format!("{default}#")];
+    queues_between(session, format!("{default}#"), &format!("{default}$")).await
+}
+
+/// Every queue that holds anything, in order. Each name starts with a small letter.
+pub(crate) async fn all_queues(session: &Session) -> Result<Vec<String>> {
+    queues_between(session, String::new(), "~").await
+}
+
+async fn queues_between(session: &Session, after: String, before: &str) -> Result<Vec<String>> {
+    let mut queues = vec![after];
     // Each step is one look into the index, however long the queues are.
     while let Some(last) = queues.last() {
         let mut select = by_time(session.dialect, "queue");
         let rest = " AND queue > ? AND queue < ? ORDER BY queue LIMIT 1";
-        select.append(sql!(rest, last, format!("{default}$")));
+        select.append(sql!(rest, last, before));
         let next: Vec<_> = session.read(select, Row::text).await?;
         if next.is_empty() {
             break;

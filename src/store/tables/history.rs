@@ -238,27 +238,34 @@ pub(super) async fn tallies_after(
     tallies.await
 }
 
-/// For each document, the state that its last row leads to, if it has any history.
+/// For each document that has any history, the id of its last row and the state that it leads to.
 pub(crate) async fn last_states(
     session: &Session,
     workflow: &str,
     documents: &[&str],
-) -> Result<Vec<Option<String>>> {
+) -> Result<Vec<Option<(i64, String)>>> {
     let mut states = Vec::new();
-    let last = format!(
-        "(SELECT to_state FROM {TABLE} WHERE workflow = ? AND document = ? ORDER BY id DESC LIMIT 1)"
-    );
+    let last = format!("FROM {TABLE} WHERE workflow = ? AND document = ? ORDER BY id DESC LIMIT 1");
+    let both = format!("COALESCE((SELECT id {last}), 0), COALESCE((SELECT to_state {last}), '')");
     for documents in documents.chunks(200) {
         let mut select = sql!("SELECT ");
         select.list(", ", documents, |select, &document| {
-            _ = select.append(sql!(last, workflow, document))
+            _ = select.append(sql!(both, workflow, document, workflow, document))
         });
         for mut row in session.fetch(select).await? {
-            // NULL is no text.
-            states.extend(documents.iter().map(|_| row.text().ok()));
+            for _ in documents {
+                let (id, state) = (row.get()?, row.text()?);
+                states.push((id != 0).then_some((id, state)));
+            }
         }
     }
     Ok(states)
+}
+
+/// Whether any document of the workflow has history.
+pub(crate) async fn has_any(session: &Session, workflow: &str) -> Result<bool> {
+    let select = format!("SELECT 1 FROM {TABLE} WHERE workflow = ? LIMIT 1");
+    session.finds(sql!(select, workflow)).await
 }
 
 /// An expression for when the document of the `onceflow_due` row in scope last changed state.

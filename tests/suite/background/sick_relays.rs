@@ -92,6 +92,36 @@ async fn a_report_that_the_database_refuses_holds_up_only_its_effect(db: &Db) {
     );
 }
 
+#[test]
+#[ignore = "needs ONCEFLOW_POSTGRES_URL"]
+fn a_latin1_database_stores_every_reason() {
+    crate::support::run(DbBackend::Postgres, |db| Box::pin(fail_in_latin1(db)));
+}
+
+async fn fail_in_latin1(utf8: &Db) {
+    let name = format!("test_{}", uuid::Uuid::new_v4().simple());
+    let options = "ENCODING 'LATIN1' LC_COLLATE 'C' LC_CTYPE 'C' TEMPLATE template0";
+    utf8.execute(&format!("CREATE DATABASE {name} {options}"))
+        .await;
+    let url = format!("{}/{name}", utf8.url.rsplit_once('/').unwrap().0);
+    let (backend, flow) = (utf8.backend, Flow::connect(&url).await.unwrap());
+    flow.migrate().await.unwrap();
+    let db = Db { url, backend, flow };
+    let billing: Billing = Billing::new(&db).await;
+    billing.emit((1..=20).map(|id| (id, refund(id)))).await;
+    let handler = async |delivery: onceflow::Delivery<Plans>| match delivery.document {
+        9 => Err(Failure::retry("5 € short")),
+        _ => Ok(()),
+    };
+    let workers = db.flow.workers().relay(&billing.plans, handler);
+    workers.backoff(HOUR, DAY).drain().await.unwrap();
+    assert_eq!(db.count("onceflow_delivered").await, 19);
+    let failing = billing.plans.failing(10).await.unwrap();
+    assert_eq!(failing[0].error, r"5 \u{20ac} short");
+    db.flow.db().close_by_ref().await.unwrap();
+    utf8.execute(&format!("DROP DATABASE {name}")).await;
+}
+
 async fn a_relay_whose_handlers_hang_hands_back_what_has_not_started(db: &Db) {
     let (billing, calls): (Billing, _) = (Billing::new(db).await, Calls::default());
     let healthy = Billing::on(db.process().await);

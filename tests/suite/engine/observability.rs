@@ -68,6 +68,10 @@ async fn commands_are_traced_and_counted_without_their_payloads() {
     ] {
         assert!(metrics.contains(line), "{line} is not in {metrics}");
     }
+    let failing = async |_| Err(onceflow::Failure::retry("the mail server is down"));
+    let workers = world.flow.workers().relay(&world.orders, failing);
+    workers.drain().await.unwrap();
+
     let mut text = String::new();
     (&*log)
         .rewind()
@@ -75,4 +79,8 @@ async fn commands_are_traced_and_counted_without_their_payloads() {
         .unwrap();
     let span = r#"onceflow.command{workflow="order" event="note" document="7" outcome="applied" is_replay=true}"#;
     assert!(text.contains(span) && !text.contains("secret"), "{text}");
+    assert!(
+        text.contains(r#"reason="the mail server is down""#),
+        "{text}"
+    );
 }

@@ -1,13 +1,15 @@
 //! `flow.check()`, and what is refused without it.
 
+use std::time::Duration;
+
 use onceflow::ProblemKind::*;
 use onceflow::migrations::{Migrator, MigratorTrait};
-use onceflow::{Checkup, Error, Flow, Never, StateMachine, Workflow};
-use sea_orm::DbBackend;
+use onceflow::{Checkup, Error, Flow, Limits, Never, Retention, StateMachine, Workflow};
 use sea_orm::entity::prelude::{DeriveActiveEnum, EnumIter};
+use sea_orm::{ConnectionTrait, DbBackend};
 use serde::{Deserialize, Serialize};
 
-use super::either;
+use super::{either, flow_with};
 use crate::background::plans::*;
 use crate::engine::world::assert_fails;
 use crate::support::Db;
@@ -17,8 +19,14 @@ on_each_database!(
     rows_that_other_code_moved_and_work_with_no_worker_are_named,
     missing_tables_and_columns_are_named,
     a_setting_that_loses_commits_is_named,
+    a_pruned_history_is_no_problem,
+    work_that_a_renamed_workflow_left_behind_is_named,
 );
-on_each_server!(a_state_that_its_column_cannot_hold_is_named);
+on_each_server!(
+    a_state_that_its_column_cannot_hold_is_named,
+    a_read_only_server_is_named,
+    a_locked_table_does_not_make_the_check_wait_for_ever,
+);
 
 /// The next version: `PastDue` and the reminder are gone, `Unpaid` has a new timeout, `Pay` has
 /// another field, and `Edit` is gone.
@@ -227,9 +235,7 @@ async fn a_setting_that_loses_commits_is_named(db: &Db) {
             "PRAGMA synchronous = NORMAL"
         }
     };
-    sea_orm::ConnectionTrait::execute_unprepared(&pool, careless)
-        .await
-        .unwrap();
+    pool.execute_unprepared(careless).await.unwrap();
     let billing: Billing = Billing::on(Flow::new(pool).unwrap());
     assert_names(&billing.flow.check().await.unwrap(), &expected);
 
@@ -273,4 +279,65 @@ async fn a_state_that_its_column_cannot_hold_is_named(db: &Db) {
             &[(StateDoesNotFit, &format!("the state {state:?}"))],
         );
     }
+}
+
+async fn a_pruned_history_is_no_problem(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.create(1, "").await;
+    let force = (billing.plans).force(1, State::Unpaid, State::Active, "ada", "paid in cash");
+    force.await.unwrap().applied().unwrap();
+    billing.apply(1, Event::Cancel).await;
+    billing.pass(DAY).await;
+    let retention = Retention {
+        history: Some(HOUR),
+        ..Retention::default()
+    };
+    db.flow.prune(retention).await.unwrap();
+    assert_eq!(db.count("onceflow_history").await, 1);
+    assert_names(&db.flow.check().await.unwrap(), &[]);
+}
+
+async fn work_that_a_renamed_workflow_left_behind_is_named(db: &Db) {
+    let billing: Billing = Billing::new(db).await;
+    billing.create(1, "").await;
+    db.execute("UPDATE onceflow_due SET queue = 'timers:subscription'")
+        .await;
+    db.flow.fast_forward(HOUR).await.unwrap();
+    assert_names(
+        &db.flow.check().await.unwrap(),
+        &[
+            (MissingTimer, "`cancel`: 1"),
+            (NoWorker, "`timers:subscription` has waited 30m"),
+        ],
+    );
+}
+
+async fn a_read_only_server_is_named(db: &Db) {
+    let _billing: Billing = Billing::new(db).await;
+    let billing: Billing = Billing::on(flow_with(&db.url, 1, Limits::default()).await);
+    // Other tests share the server, so only this pool's one connection is made read-only.
+    let read_only = either(
+        db,
+        "SET default_transaction_read_only = on",
+        "SET SESSION TRANSACTION READ ONLY",
+    );
+    let pool = billing.flow.db();
+    pool.execute_unprepared(read_only).await.unwrap();
+    assert_names(
+        &billing.flow.check().await.unwrap(),
+        &[(UnsafeSetting, "read-only")],
+    );
+}
+
+async fn a_locked_table_does_not_make_the_check_wait_for_ever(db: &Db) {
+    let _billing: Billing = Billing::new(db).await;
+    let mut limits = Limits::default();
+    limits.lock_wait = Duration::from_secs(2);
+    let billing: Billing = Billing::on(flow_with(&db.url, 4, limits).await);
+    let deploy = flow_with(&db.url, 1, Limits::default()).await;
+    let lock = either(db, "BEGIN; LOCK TABLE plans", "LOCK TABLES plans WRITE");
+    deploy.db().execute_unprepared(lock).await.unwrap();
+    let checkup = tokio::time::timeout(Duration::from_secs(60), billing.flow.check()).await;
+    deploy.db().close_by_ref().await.unwrap();
+    assert_fails!(checkup.unwrap(), Error::Conflict(_), "locked");
 }

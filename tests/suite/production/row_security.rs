@@ -22,6 +22,8 @@ on_postgres!(
     a_setting_cannot_change_a_transaction_that_has_begun,
     timers_and_effects_work_under_a_policy,
     a_parked_fact_does_not_gain_the_workers_rights,
+    those_who_wait_see_only_their_own_rows,
+    a_check_says_that_rows_are_hidden_from_it,
 );
 
 const TENANT: &str = "SELECT COALESCE(current_setting('app.tenant', true), '')";
@@ -217,6 +219,44 @@ async fn a_parked_fact_does_not_gain_the_workers_rights(db: &Db) {
         db.count("onceflow_occurrences WHERE document = '1'").await,
         0
     );
+}
+
+async fn those_who_wait_see_only_their_own_rows(db: &Db) {
+    let world = guarded_shop(db).await;
+    place(&world, 1).await;
+    let wait = |tenant, state, seconds| {
+        let wait = world
+            .orders
+            .wait_for(1, [state], Duration::from_secs(seconds));
+        with_setting("app.tenant", tenant, wait)
+    };
+    let pay_later = async {
+        // The owner is reading by now, and would share what it reads.
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let stranger = wait(2, OrderState::Created, 1).await.unwrap();
+        let _ = with_setting("app.tenant", 1, world.orders.fire(1, PAY))
+            .await
+            .unwrap();
+        stranger
+    };
+    let (owner, stranger) = tokio::join!(wait(1, OrderState::Paid, 60), pay_later);
+    assert_eq!(stranger, None);
+    assert!(owner.unwrap().is_some());
+}
+
+async fn a_check_says_that_rows_are_hidden_from_it(db: &Db) {
+    let world = guarded_shop(db).await;
+    place(&world, 1).await;
+    let blind = world.flow.check().await.unwrap();
+    assert!(
+        matches!(&blind.problems[..], [problem] if problem.remedy.contains("with_setting")),
+        "{blind}"
+    );
+    let checkup = with_setting("app.is_worker", "on", world.flow.check())
+        .await
+        .unwrap();
+    assert_eq!(checkup.problems, []);
+    assert!(checkup.to_string().contains("row policy"), "{checkup}");
 }
 
 #[test]
