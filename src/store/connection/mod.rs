@@ -183,7 +183,9 @@ impl Store {
         wait: Option<LockWait>,
     ) -> Result<(Pooled, &'static dyn Dialect)> {
         let mut pooled = self.connections.take(permit, wait).await?;
-        let ask = async |question| Ok(pooled.prepared(question, true).await?.rows);
+        // It is not prepared, because outside a transaction a pooler could lose the statement.
+        let ask =
+            async |question: Statement| Ok(pooled.send(question.sql, None, false).await?.rows);
         let dialect = self.identify(ask).await?;
         Ok((pooled.restoring_with(dialect.restore(&self.setup)), dialect))
     }

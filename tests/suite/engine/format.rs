@@ -14,7 +14,7 @@ use serde_json::json;
 use super::world::{
     self, ForAnyone, OrderEvent, OrderState, World, assert_fails, kind, new_order, note, pay,
 };
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 on_each_database!(
     a_later_application_opens_format_1,
@@ -196,9 +196,7 @@ pub(super) async fn load(db: &Db, format: u8) {
         (_, DbBackend::MySql) => include_str!("dumps/2-mysql.sql"),
         (_, _) => include_str!("dumps/2-sqlite.sql"),
     };
-    <onceflow::migrations::Migrator as sea_orm_migration::MigratorTrait>::down(db.flow.db(), None)
-        .await
-        .unwrap();
+    db.undo_migrations().await;
     for table in ["onceflow_migrations", "orders", "payments"] {
         db.execute(&format!("DROP TABLE IF EXISTS {table}")).await;
     }
@@ -443,9 +441,7 @@ async fn today_writes_what_the_dump_holds(db: &Db) {
                 "SELECT {} FROM onceflow_{table}",
                 columns.replace(' ', ", ")
             );
-            for row in db
-                .flow
-                .db()
+            for row in own_sql(&db.flow)
                 .query_all_raw(Statement::from_string(db.backend, select))
                 .await
                 .unwrap()

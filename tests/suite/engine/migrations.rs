@@ -14,9 +14,7 @@ on_each_database!(
 async fn processes_that_start_together_migrate_once(db: &Db) {
     let world = World::new(db).await;
     world.insert_orders([1], OrderState::Created).await;
-    migrations::Migrator::down(db.flow.db(), None)
-        .await
-        .unwrap();
+    db.undo_migrations().await;
     db.execute("DROP TABLE onceflow_migrations").await;
     assert_fails!(
         world.orders.fire(1, PAY).await,
@@ -53,9 +51,7 @@ async fn it_joins_the_applications_migrator(db: &Db) {
             migrations::migrations()
         }
     }
-    migrations::Migrator::down(db.flow.db(), None)
-        .await
-        .unwrap();
+    db.undo_migrations().await;
     let flows = [db.process().await, db.process().await, db.process().await];
     let runs = flows
         .iter()

@@ -8,7 +8,7 @@ use sea_orm::entity::prelude::*;
 use sea_orm::{Condition, DbBackend, IntoActiveModel, Schema};
 
 use super::world::{assert_fails, kind, race};
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 on_each_database!(
     integer_states_and_uuid_keys,
@@ -118,7 +118,7 @@ async fn insert<A: ActiveModelTrait + Send>(
 {
     let rows = rows.into_iter().map(IntoActiveModel::into_active_model);
     A::Entity::insert_many(rows)
-        .exec_without_returning(db.flow.db())
+        .exec_without_returning(&own_sql(&db.flow))
         .await
         .unwrap();
 }
@@ -189,7 +189,7 @@ entity!(composite, #[sea_orm(table_name = "composite")] {
 async fn native_enums_and_composite_keys(db: &Db) {
     workflow!(Composite, composite, Native, State);
     if let Some(create) = Schema::new(db.backend).create_enum_from_active_enum::<Native>() {
-        db.flow.db().execute(&create).await.unwrap();
+        own_sql(&db.flow).execute(&create).await.unwrap();
     }
     db.create_table(composite::Entity).await;
     let ids = [
@@ -379,7 +379,7 @@ async fn every_column_type_is_written_as_a_set(db: &Db) {
         }
     );
     if let Some(create) = Schema::new(db.backend).create_enum_from_active_enum::<Native>() {
-        db.flow.db().execute(&create).await.unwrap();
+        own_sql(&db.flow).execute(&create).await.unwrap();
     }
     db.create_table(wide::Entity).await;
     insert(db, (0..20).map(|id| filled(id, 0))).await;
@@ -392,7 +392,7 @@ async fn every_column_type_is_written_as_a_set(db: &Db) {
         );
         let rows = wide::Entity::find()
             .order_by_id_asc()
-            .all(db.flow.db())
+            .all(&own_sql(&db.flow))
             .await
             .unwrap();
         assert_eq!(

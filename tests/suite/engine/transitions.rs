@@ -5,7 +5,7 @@ use onceflow::{Cause, Error, Outcome};
 use sea_orm::{EntityTrait, PaginatorTrait, QueryFilter, Set};
 
 use super::world::*;
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 on_each_database!(
     a_webhook_and_a_redirect_pay_once,
@@ -331,7 +331,7 @@ async fn queries_follow_the_graph(db: &Db) {
     let count = async |filter| {
         order::Entity::find()
             .filter(filter)
-            .count(db.flow.db())
+            .count(&own_sql(&db.flow))
             .await
             .unwrap()
     };

@@ -8,7 +8,7 @@ use sea_orm::{ConnectionTrait, DbBackend, Value};
 
 use super::format::load;
 use super::world::{World, assert_fails, kind, pay};
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 on_each_database!(
     facts_that_were_left_open_are_listed,
@@ -25,7 +25,7 @@ async fn insert(db: &Db, table: &'static str, columns: &'static str, values: Vec
         .into_table(table)
         .columns(columns.split(' '))
         .values_panic(values.into_iter().map(Expr::val));
-    db.flow.db().execute(&insert).await.unwrap();
+    own_sql(&db.flow).execute(&insert).await.unwrap();
 }
 
 fn exact(db: &Db, text: &str) -> Value {

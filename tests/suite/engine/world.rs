@@ -11,7 +11,7 @@ use sea_orm::Set;
 use sea_orm::entity::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum, StateMachine)]
 #[sea_orm(
@@ -395,7 +395,7 @@ impl World {
         let rows: Vec<_> = ids.into_iter().map(row).collect();
         for chunk in rows.chunks(1000) {
             order::Entity::insert_many(chunk.to_vec())
-                .exec_without_returning(self.flow.db())
+                .exec_without_returning(&own_sql(&self.flow))
                 .await
                 .unwrap();
         }
@@ -420,14 +420,14 @@ impl World {
             cents: Set(100),
         };
         payment::Entity::insert_many(ids.into_iter().map(row))
-            .exec_without_returning(self.flow.db())
+            .exec_without_returning(&own_sql(&self.flow))
             .await
             .unwrap();
     }
 
     pub async fn order(&self, id: i64) -> order::Model {
         order::Entity::find_by_id(id)
-            .one(self.flow.db())
+            .one(&own_sql(&self.flow))
             .await
             .unwrap()
             .unwrap()
@@ -435,7 +435,7 @@ impl World {
 
     pub async fn payment(&self, id: i64) -> payment::Model {
         payment::Entity::find_by_id(id)
-            .one(self.flow.db())
+            .one(&own_sql(&self.flow))
             .await
             .unwrap()
             .unwrap()

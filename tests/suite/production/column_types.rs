@@ -6,7 +6,7 @@ use sea_orm::{FromJsonQueryResult, IntoActiveModel, QueryOrder};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::world::race;
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 on_each_database!(decide_writes_json_lists_and_the_other_common_types);
 on_postgres!(decide_writes_arrays);
@@ -139,7 +139,7 @@ macro_rules! filling {
                     ..$fill(id)
                 };
                 assert_eq!(
-                    stored.all(db.flow.db()).await.unwrap(),
+                    stored.all(&own_sql(&db.flow)).await.unwrap(),
                     Vec::from_iter((1..=9).map(filled))
                 );
             }

@@ -8,7 +8,7 @@ use onceflow::{OutcomeKind, Retention};
 use sea_orm::EntityTrait;
 
 use crate::engine::world::*;
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 on_each_database!(
     a_long_history_is_counted_once,
@@ -80,7 +80,7 @@ async fn a_counted_history_can_be_pruned_and_forgotten(db: &Db) {
     );
     deliver().await;
     order::Entity::delete_by_id(1)
-        .exec(world.flow.db())
+        .exec(&own_sql(&world.flow))
         .await
         .unwrap();
     assert!(world.orders.forget(1).await.unwrap());

@@ -35,7 +35,7 @@ mod tenants;
 use onceflow::{Error, Flow, Limits, Tx};
 use sea_orm::{ConnectionTrait, Database, DbBackend, Statement};
 
-use crate::support::Db;
+use crate::support::{Db, own_sql};
 
 async fn flow_with(url: &str, connections: u32, limits: Limits) -> Flow {
     let mut options = onceflow::connect_options(url);
@@ -71,5 +71,5 @@ async fn database_name(db: &Db) -> String {
         "SELECT CAST(current_database() AS text)",
         "SELECT DATABASE()",
     );
-    value(db.flow.db(), query).await
+    value(&own_sql(&db.flow), query).await
 }

@@ -1,12 +1,18 @@
 //! A fresh database for each test.
 
+mod own_sql;
 pub mod servers;
 #[macro_use]
 pub mod stores;
 
 use futures_util::future::LocalBoxFuture;
 use onceflow::Flow;
-use sea_orm::{ConnectionTrait, Database, DbBackend, EntityTrait, Schema, Statement};
+use onceflow::migrations::{Migrator, MigratorTrait};
+use sea_orm::{
+    ConnectionTrait, Database, DbBackend, EntityTrait, Schema, Statement, TransactionTrait,
+};
+
+pub use own_sql::own_sql;
 
 /// Makes a test for each database out of each `async fn name(db: &Db)`.
 macro_rules! on_each_database {
@@ -61,24 +67,39 @@ impl Db {
 
     pub async fn create_table<E: EntityTrait>(&self, entity: E) {
         let create = Schema::new(self.backend).create_table_from_entity(entity);
-        self.flow.db().execute(&create).await.unwrap();
+        own_sql(&self.flow).execute(&create).await.unwrap();
     }
 
     pub async fn execute(&self, sql: &str) {
         self.flow.db().execute_unprepared(sql).await.unwrap();
     }
 
+    /// Drops onceflow's tables, apart from its list of migrations.
+    pub async fn undo_migrations(&self) {
+        let txn = self.flow.db().begin().await.unwrap();
+        Migrator::down(&txn, None).await.unwrap();
+        txn.commit().await.unwrap();
+    }
+
     pub async fn is_galera(&self) -> bool {
         let on = "SHOW VARIABLES WHERE Variable_name = 'wsrep_on' AND Value = 'ON'";
         let on = Statement::from_string(self.backend, on);
         self.backend == DbBackend::MySql
-            && self.flow.db().query_one_raw(on).await.unwrap().is_some()
+            && own_sql(&self.flow)
+                .query_one_raw(on)
+                .await
+                .unwrap()
+                .is_some()
     }
 
     /// `from` is a table's name, perhaps with a WHERE.
     pub async fn count(&self, from: &str) -> i64 {
         let count = Statement::from_string(self.backend, format!("SELECT COUNT(*) FROM {from}"));
-        let row = self.flow.db().query_one_raw(count).await.unwrap().unwrap();
+        let row = own_sql(&self.flow)
+            .query_one_raw(count)
+            .await
+            .unwrap()
+            .unwrap();
         row.try_get_by_index(0).unwrap()
     }
 }
