@@ -147,7 +147,8 @@ impl Run {
         ) = self.prepare_call(&mut effect).await?;
         let first_try = self.report.first_try_micros.filter(|&micros| micros > 0);
         let first_try = first_try.or(self.claim.entry.maybe_tried_at(effect.at_micros));
-        self.refuse_after_window(first_try, settings.retry_window)?;
+        self.refuse_after_window(first_try, settings.retry_window)
+            .map_err(ClaimEnd::Dead)?;
         match effect.guarantee {
             Some(Guarantee::AtLeastOnce) => {}
             Some(Guarantee::AtMostOnce) => Box::pin(self.mark_started(&effect)).await?,
@@ -198,21 +199,17 @@ impl Run {
     }
 
     /// The receiver may have forgotten the effect's id by now, and would act on it a second time.
-    fn refuse_after_window(
-        &self,
-        first_try: Option<i64>,
-        window: Duration,
-    ) -> Result<(), ClaimEnd> {
+    fn refuse_after_window(&self, first_try: Option<i64>, window: Duration) -> Result<(), String> {
         if first_try.is_none_or(|micros| self.claim.at_micros < micros + clock::micros(window)) {
             return Ok(());
         }
         let last = Some(&*self.claim.entry.error)
             .filter(|error| !error.is_empty() && self.report.settled.is_empty());
-        Err(ClaimEnd::Dead(format!(
+        Err(format!(
             "not delivered within {} of its first try: {}",
             humantime::format_duration(window),
             last.unwrap_or("a relay stopped while delivering it"),
-        )))
+        ))
     }
 
     async fn prepare_call(&self, effect: &mut Pending) -> Result<(Call, CallSettings), ClaimEnd> {

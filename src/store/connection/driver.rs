@@ -6,6 +6,10 @@ use sea_orm::{ConnectionTrait, DatabaseTransaction, DbErr, ExecResult, QueryResu
 use super::pooled::{Pooled, Reply};
 use crate::Result;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every connection is the large one"
+)]
 pub(super) enum Connection {
     Pooled(Pooled),
     /// A connection for which the first statement has to wait.
