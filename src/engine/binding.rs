@@ -190,7 +190,8 @@ impl<W: Workflow> Binding<W> {
         let clock = W::UPDATED_AT.map(position);
         for (at, &(column, is_reserved)) in self.columns.iter().enumerate() {
             let value = (!is_reserved).then(|| after.get(column));
-            // The clock is written even if it has not moved, so that all transitions look alike.
+            // `UPDATED_AT` is written even if it has not changed, so that every transition sets the
+            // same columns and a batch can share one UPDATE.
             let value = value.filter(|value| clock == Some(at) || *value != before.get(column));
             cells.extend(value.map(|value| (Role::Set, at, value)));
         }

@@ -16,6 +16,8 @@ use crate::tx::once::Keyed;
 use crate::tx::{EncodedMetadata, fingerprint};
 use crate::{Error, Key, Limits, Metadata, Result, Time, json};
 
+/// What a command does. Most send an event, and the rest use the same path so that they get the
+/// document's lock, a key and an outcome.
 pub(crate) enum Action<W: Workflow> {
     Event(EventOf<W>),
     /// A timeout or a scheduled command that a worker has seen to be due.
@@ -59,6 +61,7 @@ pub(crate) struct Options {
     pub origin: Origin,
 }
 
+/// Who sent a command.
 #[derive(Clone, Default)]
 pub(crate) enum Origin {
     #[default]
@@ -83,6 +86,7 @@ pub(crate) struct Command<W: Workflow> {
     /// The sender's number for a status report.
     pub sequence: Option<i64>,
     pub filter: Option<Arc<Condition>>,
+    /// The event's data as canonical JSON, for the history.
     pub data: String,
     pub metadata: Arc<EncodedMetadata>,
     pub span: tracing::Span,
@@ -148,6 +152,8 @@ impl<W: Workflow> Command<W> {
         if let Some(occurrence) = &occurrence {
             Error::check_limit("the bytes of an occurrence", occurrence.len(), 1, 255)?;
         }
+        // For an event that can legally happen twice, the state cannot tell a retry from a new
+        // command. The caller has to give something that can.
         if let (Action::Event(event), Origin::Caller | Origin::CallerWhoParks) = (&action, &origin)
             && W::State::is_repeatable(event)
             && (key.is_none() && occurrence.is_none() && version.is_none())
@@ -166,6 +172,8 @@ impl<W: Workflow> Command<W> {
             limits.payload_bytes,
         )?;
 
+        // The fingerprint is a hash of the request's content. It is stored in the receipt, and
+        // tells a retry from another request that reuses the key.
         let keyed = key.map(|key| {
             let fingerprint = |kind: &str, first: &str, second: &str| {
                 let content = [kind, W::NAME, &document.text, first, second];
@@ -175,7 +183,8 @@ impl<W: Workflow> Command<W> {
                 let [from, to] = [from, to].map(|state| engine.binding.stored(state));
                 return Keyed::checked(key, fingerprint("force", from, to), None);
             }
-            // The moment is left out, since a retry works it out afresh.
+            // The due time is left out, because a caller who computes it from the clock gets
+            // another one on each retry.
             if let Action::Schedule(Scheduling { name, command }) = &action {
                 let event = command.as_ref().map(|(_, event)| {
                     let data = event_data::<W::State>(event)?.compared;
@@ -188,6 +197,7 @@ impl<W: Workflow> Command<W> {
             let narrowed = narrowed
                 .map(|part| json::canonical("the event", &part))
                 .transpose()?;
+            // Version 0.1 spelled some data differently, and its receipts must still match.
             let [compared, format_1] = (narrowed.as_ref().or(data.as_ref()))
                 .map_or(["{}"; 2], |data| [&data.compared, &data.format_1]);
             let of = |data| fingerprint("command", action.name(), data);
@@ -236,15 +246,16 @@ impl<W: Workflow> Command<W> {
         match self.origin {
             // It keeps the deadline that it has.
             Origin::Parked { .. } => Some(Duration::ZERO),
-            // A sweep means only the documents that it finds.
+            // A sweep is meant only for the documents that match it now, so it never parks.
             _ if self.filter.is_some() => None,
             Origin::Caller | Origin::Link(_) if self.occurrence.is_none() => None,
             _ => self.engine.binding.workflow.park_for(event),
         }
     }
 
-    /// For a command that nobody waits for, such as a timer's: whether this outcome is the end of
-    /// it. A fact that is refused is compensated or listed, and any other refusal needs a person.
+    /// For a command that nobody waits for, such as a timer's: whether it can be deleted after this
+    /// outcome. A refused fact can, since it has been compensated or listed. Any other refused
+    /// command stays as a dead letter, so that a person sees it.
     pub fn is_used_up_by(&self, outcome: OutcomeKind) -> bool {
         outcome.spends_key() && (outcome != OutcomeKind::Refused || self.occurrence.is_some())
     }
@@ -304,7 +315,7 @@ impl<W: Workflow> Request for Command<W> {
     fn replay(&self, receipt: &Stored) -> Result<Answer> {
         Ok(Answer::Judged(Box::new(Judged::<W> {
             outcome: self.engine.binding.replay(receipt)?,
-            // A fact that was turned away has had its ending.
+            // If this fact was turned away, the first request has already compensated or listed it.
             is_made_good: self.occurrence.is_some(),
         })))
     }

@@ -20,7 +20,8 @@ pub(crate) struct Create<W: Workflow> {
     pub draft: ActiveOf<W>,
     pub keyed: Option<Keyed>,
     pub metadata: Arc<EncodedMetadata>,
-    /// The document's id, or else something that its repeats share.
+    /// What the scheduler queues it under: the document's id, or else something that a retry of it
+    /// has too, so that the two run in order.
     name: Arc<str>,
 }
 

@@ -18,7 +18,8 @@ pub(super) fn declared<S: StateMachine>(state: S) -> &'static [DeclaredTimeout] 
     S::graph().timeouts(state.state_index())
 }
 
-/// The machine names columns, and only here does it meet the entity that should have them.
+/// Checks that the entity has the columns which the machine's timeouts name. The derive cannot,
+/// because it does not know the entity.
 pub(super) fn check_columns<W: Workflow>() -> Result<()> {
     for timeout in W::State::STATES.iter().flat_map(|&state| declared(state)) {
         let Timing::At { column, .. } = timeout.timing else {

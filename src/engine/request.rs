@@ -18,26 +18,39 @@ pub(crate) trait Request: Send + Sync {
 
     fn is_create(&self) -> bool;
 
+    /// Its key and fingerprint, if the caller gave it a key.
     fn keyed(&self) -> Option<&Keyed>;
 
-    /// About what it adds to a statement.
+    /// Roughly how many bytes it adds to a statement, for limiting the size of a batch.
     fn bytes(&self) -> usize;
 
     fn hints(&self) -> &Hints;
 
-    /// What the last request of this kind turned out to need.
+    /// Whether the last request with the same event ran the application's SQL. If it did, this one
+    /// goes alone at once, without first failing in a batch.
     fn user_sql(&self) -> &UserSqlHint;
 
-    /// Asks for what it is certain to need, so that one wave of reads serves every request.
+    /// Whether the last batch of such requests used `take` or `give`.
+    fn take_or_give_hint(&self) -> &AtomicBool {
+        match self.is_create() {
+            true => &self.hints().creates_take_or_give,
+            false => &self.hints().commands_take_or_give,
+        }
+    }
+
+    /// Tells the plan what this request is certain to need, so that the first wave of reads fetches
+    /// it for all the requests together.
     fn ask(&self, plan: &mut Plan);
 
     /// Adds what it does to the plan. It is called again whenever it has had to stop for a read.
     fn judge(self: Arc<Self>, plan: &mut Plan) -> Result<Answer, Stop>;
 
-    /// The first answer, from a receipt that matches.
+    /// Rebuilds the answer that the first request with this key got, from its receipt.
     fn replay(&self, receipt: &Stored) -> Result<Answer>;
 }
 
+/// What a request gets, without its workflow's types. The code that sent the request turns this
+/// back into an outcome or a row.
 pub(crate) enum Answer {
     /// A command's `Judged`.
     Judged(Box<dyn Any + Send + Sync>),
@@ -52,17 +65,19 @@ pub(crate) enum Answer {
 
 /// What a workflow's recent requests suggest about its next ones. None of it decides an outcome.
 pub(crate) struct Hints {
-    /// The last look at receipts found one.
+    /// The last read of receipts found one, so the next batch probably has a replay too.
     pub expects_replays: AtomicBool,
     /// The entity's `after_save` has been seen to use its connection.
     pub after_save_runs_sql: AtomicBool,
-    /// Requests that have not been answered yet.
+    /// How many requests are queued or running, for `Limits::queued_commands`.
     pub waiting: AtomicUsize,
-    /// Its commands, and its creates, last used `take` or `give`.
-    pub counts: [AtomicBool; 2],
+    /// The last batch of commands used `take` or `give`.
+    commands_take_or_give: AtomicBool,
+    /// The last batch of creates did.
+    creates_take_or_give: AtomicBool,
     pub by_event: Box<[UserSqlHint]>,
     pub creates: UserSqlHint,
-    /// Forced moves and changes to timers.
+    /// The hint for forced moves and for changes to timers.
     pub others: UserSqlHint,
 }
 
@@ -72,7 +87,8 @@ impl Hints {
             expects_replays: AtomicBool::default(),
             after_save_runs_sql: AtomicBool::default(),
             waiting: AtomicUsize::default(),
-            counts: Default::default(),
+            commands_take_or_give: AtomicBool::default(),
+            creates_take_or_give: AtomicBool::default(),
             by_event: (0..events).map(|_| UserSqlHint::default()).collect(),
             creates: UserSqlHint::default(),
             others: UserSqlHint::default(),
@@ -90,6 +106,7 @@ pub(crate) enum UserSql {
     Hooks,
 }
 
+/// An atomic `Option<UserSql>`.
 #[derive(Default)]
 pub(crate) struct UserSqlHint(AtomicU8);
 

@@ -77,7 +77,8 @@ pub(super) async fn publish(context: &Arc<Context>, queues: &[String]) {
                 metrics::gauge!("onceflow_queue_lag_seconds", &labels).set(backlog.lag);
             }
         }
-        // Counting a large backlog is work too, so it gets a small share of the time.
+        // Counting a large backlog loads the database, so the pause grows with the time that it
+        // took.
         let pause =
             (started.elapsed() * 50).clamp(Duration::from_secs(5), Duration::from_secs(120));
         tokio::time::sleep(pause).await;

@@ -125,7 +125,8 @@ impl<W: Workflow> Documents<W> {
         commands: Vec<Fire<'static, W, NAMES_OWNER>>,
         window: usize,
     ) -> Outcomes<W> {
-        // In any order, so that a command for a held row keeps only its own place in the window.
+        // Outcomes are collected in any order. A command that waits for a locked row then takes up
+        // one place in the window, and does not hold up those behind it.
         let (mut sent, mut outcomes) = (FuturesUnordered::new(), Vec::new());
         for (index, command) in commands.into_iter().enumerate() {
             if sent.len() >= window {

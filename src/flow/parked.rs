@@ -25,8 +25,9 @@ impl<W: Workflow> Handler for ParkedCommands<W> {
         true
     }
 
-    /// Compares each document with where it stood when its commands were judged. A transition
-    /// therefore costs nothing, and it does not matter what code moved or inserted the row.
+    /// Finds the documents that have changed since their parked commands were last judged, and
+    /// makes those commands due. Polling for this keeps the cost off transitions, and also notices
+    /// rows that other code has moved or inserted.
     async fn find_work(&self) -> Result<()> {
         let (context, mut after) = (&self.0.0.context, None);
         loop {
@@ -127,7 +128,8 @@ impl<W: Workflow> ParkedCommands<W> {
         let now_micros = reader.now().await?;
         let standing = self.standing(&reader, &[document]).await?.concat();
         drop(reader);
-        // One command can make an earlier one legal, so nothing is called overdue while any moves.
+        // Applying one command can make an earlier one legal. So deadlines are enforced only after
+        // a pass in which no command was applied.
         let mut applies_deadlines = false;
         loop {
             let (count, mut failure) = (waiting.len(), None);
@@ -159,7 +161,8 @@ impl<W: Workflow> ParkedCommands<W> {
     /// Returns whether the command is no longer parked.
     async fn judge(&self, entry: &mut Entry, is_overdue: bool, standing: &str) -> Result<bool> {
         let outcome = match self.fire(entry, is_overdue, true).await {
-            // Another request has taken its key since. A fact has happened all the same.
+            // Another request has used the key since this was parked. The fact still happened, so
+            // it is judged without the key.
             Err(Error::KeyReused) if !entry.occurrence.is_empty() => {
                 self.fire(entry, is_overdue, false).await
             }
@@ -211,9 +214,9 @@ impl<W: Workflow> ParkedCommands<W> {
         request.settings.scope(async { command.await }).await
     }
 
-    /// Deletes the command, and lists it for a person if there is a reason `why`. A person may then
-    /// return the money, so its occurrence is kept from ever being applied, unless that would mean
-    /// writing on another owner's document.
+    /// Deletes the parked command. With a `why`, it also lists the command for a person. That
+    /// person may return the money, so the occurrence is settled too and can never be applied,
+    /// unless that would mean writing a record for another owner's document.
     async fn unpark(&self, entry: &Entry, why: Option<Why>) -> Result<bool> {
         let Entry { id, occurrence, .. } = entry;
         let unpark = async |tx: &Tx| {

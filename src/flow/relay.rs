@@ -121,7 +121,9 @@ impl Run {
         }
     }
 
-    /// Reads one more than have been delivered, so a slow handler leaves few to be read again.
+    /// Reads the document's next effects, one more than this claim has delivered so far. The pages
+    /// grow for a fast handler, and stay small for a slow one, whose claim may end before it gets
+    /// to them.
     async fn read_more(&self) -> Result<Vec<Pending>> {
         let (settled, reader) = (&self.report.settled, self.relay.context.reader().await?);
         let after = settled.last().map_or(0, |effect| effect.position);
@@ -198,7 +200,8 @@ impl Run {
         })
     }
 
-    /// The receiver may have forgotten the effect's id by now, and would act on it a second time.
+    /// Stops an effect whose retry window has ended. The receiver may have forgotten the effect's
+    /// id by now, and would act on it a second time.
     fn refuse_after_window(&self, first_try: Option<i64>, window: Duration) -> Result<(), String> {
         if first_try.is_none_or(|micros| self.claim.at_micros < micros + clock::micros(window)) {
             return Ok(());
@@ -302,7 +305,8 @@ impl Run {
         }
     }
 
-    /// Commits the mark before the call, and only while the claim is still this relay's.
+    /// For an at-most-once effect: commits that its call has started, before the call is made. It
+    /// fails if the claim has been lost.
     async fn mark_started(&self, effect: &Pending) -> Result<(), ClaimEnd> {
         let mark = async |tx: &Tx| {
             self.claim

@@ -27,8 +27,9 @@ impl Rate {
         Ok((granted, next))
     }
 
-    /// Each call uses up one interval. A tenth of the calls may go together, so that a worker need
-    /// not wake for each, and the intervals are longer by as much as makes up for that.
+    /// Each call moves `used_until` on by one interval. A burst of up to a tenth of the calls is
+    /// allowed, so that a worker need not wake for each call. The interval is made longer to match,
+    /// so that no span of `per` has more than `calls`.
     fn grant(self, used_until: i64, wanted: usize, now: i64) -> (usize, i64, i64) {
         let calls = i64::from(self.calls);
         let burst = (calls / 10).max(1);

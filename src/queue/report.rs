@@ -151,7 +151,8 @@ impl Report {
             let delay = backoff(first, longest / 2).nth(tries.clamp(0, 64) as usize);
             now + clock::micros(delay.unwrap_or(longest))
         };
-        // It comes due at the end of its window at the latest, so that it is listed as dead then.
+        // The back-off never goes past the end of the retry window, so that the item becomes a dead
+        // letter on time.
         let retry = |failures, least: Duration| {
             let due = back_off(failures, pace.first_retry, pace.longest_retry);
             let window_end = match entry.first_try_micros {

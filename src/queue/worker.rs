@@ -26,7 +26,8 @@ const MAX_WAIT_TO_START: Duration = Duration::from_millis(250);
 /// How long `Until::NothingIsDue` waits for a due row that it cannot claim.
 const HELD_ROW_WAIT: Duration = Duration::from_secs(1);
 
-/// Rows can commit out of order, so a cursor can be trusted only for a moment.
+/// A row can commit after the cursor has passed its due time, so the cursor is dropped after this
+/// long and the search starts from the beginning.
 const CURSOR_LIFE: Duration = Duration::from_secs(1);
 
 /// When the loop ends.
@@ -40,13 +41,16 @@ pub(crate) struct Worker {
     context: Arc<Context>,
     queue: Arc<Queue>,
     bell: watch::Receiver<()>,
+    /// The claims that this worker holds.
     in_hand: HashMap<Ticket, InHand>,
     running: JoinSet<Report>,
+    /// Which claim each running task is for.
     tickets: HashMap<tokio::task::Id, Ticket>,
     /// One for each document that may be in the handler.
     permits: Arc<Semaphore>,
-    /// The due time at which the last full claim ended, and since when it has been in use. Starting
-    /// there passes over index entries that the database has yet to clean up.
+    /// The due time at which the last full claim ended, and when this cursor was first used. The
+    /// next claim starts there, which skips the index entries of deleted rows that the database has
+    /// not cleaned up yet.
     cursor: Option<(i64, Instant)>,
     /// When retries next go ahead of a backlog of fresh effects, which would otherwise starve them.
     next_look_at_retries: Instant,
@@ -110,7 +114,8 @@ impl Worker {
             }
             let finished = finished + std::mem::take(&mut not_replaced);
             match self.round(self.room(finished)).await {
-                // It took nothing, so the next round has to take as many as this one would have.
+                // This round claimed nothing, so the next one still has to replace the claims that
+                // finished.
                 Ok(true) => not_replaced = finished,
                 Ok(false) if is_draining && self.in_hand.is_empty() => {
                     let waited = skipping_since.get_or_insert_with(Instant::now).elapsed();
@@ -142,8 +147,9 @@ impl Worker {
         }
     }
 
-    /// How many more rows to claim. It takes ahead only as many as the handler gets through in two
-    /// rounds, and none under a rate limit, which counts a call from its claim.
+    /// How many more rows to claim. A fast handler gets rows in advance, up to twice as many as it
+    /// finished in the last round. Under a rate limit it gets none in advance, because a call is
+    /// counted when its row is claimed.
     fn room(&self, finished: usize) -> usize {
         let pace = &self.queue.pace;
         let ahead = if pace.rate.is_some() { 0 } else { 2 * finished };
@@ -154,7 +160,8 @@ impl Worker {
         }
     }
 
-    /// A round skips a due row that is locked. On MariaDB even another queue's claim can lock one.
+    /// Whether any row is due, locked or not. An empty round does not prove that none is, because a
+    /// round skips locked rows. On MariaDB even another queue's claim can lock one.
     async fn has_due_row(&self) -> Result<bool> {
         let reader = self.context.reader().await?;
         let due = (0, reader.now().await?);
@@ -213,13 +220,15 @@ impl Worker {
         }
     }
 
-    /// Returns whether to go round again at once.
+    /// Stores finished work, renews leases and claims up to `wanted` rows, all in one transaction.
+    /// Returns whether to run another round at once.
     async fn round(&mut self, wanted: usize) -> Result<bool> {
         let pace = self.queue.pace;
         if wanted > 0 && Instant::now() >= self.next_look_at_documents {
             let started = Instant::now();
             self.queue.handler.find_work().await?;
-            // However much there is to look at, it takes a small share of the time.
+            // The pause grows with the time that the search took, so searching uses at most a fifth
+            // of the worker's time.
             self.next_look_at_documents = started + (pace.poll / 2).max(started.elapsed() * 5);
         }
         let (started, from) = (Instant::now(), self.start_of_claim());
@@ -250,7 +259,8 @@ impl Worker {
         if wanted > 0 {
             self.throttled_for = throttled_for;
         }
-        // A round that the rate limit left empty has told nothing, and used up nobody's turn.
+        // A round that claimed nothing because of the rate limit says nothing about the queue. So
+        // it neither moves the cursor nor counts as the look at the retries.
         let is_throttled = throttled_for.is_some();
         if wanted > 0 && !(is_idle && is_throttled) {
             if from == END_OF_FRESH {

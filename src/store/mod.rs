@@ -1,5 +1,6 @@
-//! All SQL, in three rooms: `connection` has connections and transactions, `tables` has a file for
-//! each table, and `dialect` has a file for each database. Only the last asks which database it is on.
+//! All SQL, in three parts: `connection` has connections and transactions, `tables` has a file for
+//! each table, and `dialect` has a file for each database. Only the last asks which database it is
+//! on.
 
 pub(crate) mod clock;
 mod connection;

@@ -22,7 +22,8 @@ pub(crate) use sql;
 pub(crate) struct Sql {
     text: String,
     values: Vec<Value>,
-    /// Other transactions often hold its rows for a moment, so even a shared one waits for them.
+    /// Other transactions often lock its rows for a moment, so it waits briefly even in a shared
+    /// transaction, whose other statements do not wait at all.
     pub(super) is_contended: bool,
     /// Its text is unlikely to come again, and stays out of the statement cache.
     pub(super) is_one_off: bool,
@@ -34,7 +35,8 @@ pub(crate) struct Sql {
     pub(super) is_counted: bool,
     /// Sent with other statements, it has to see what those before it have done.
     pub(super) must_follow: bool,
-    /// It writes to one of the application's tables, so a duplicate is no lost race.
+    /// It writes to one of the application's tables. A unique violation there is the application's
+    /// error, whereas in onceflow's tables it is a lost race and is retried.
     pub(super) is_on_users_table: bool,
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use sea_orm::{Condition, Statement};
 
-use crate::Key;
 use crate::machine::OutcomeKind;
 use crate::store::documents::{Found, Table};
 use crate::store::history::Tally;
@@ -14,12 +13,14 @@ use crate::store::summaries::Summary;
 use crate::store::timers::{self, Timers};
 use crate::store::untimely::Ruling;
 use crate::store::{DocumentId, Session, Shape};
+use crate::{Error, Key};
 
 #[derive(Default)]
 pub(crate) struct Cache {
-    /// The store's clock, no earlier than the last lock was won.
+    /// The database's time, read no earlier than when the last lock was won. A document's history
+    /// therefore has its times in order.
     pub now_micros: Lazy<i64>,
-    /// Those that were stored, and those that the commands so far have earned.
+    /// The receipts that were read, and those that earlier requests in this plan will write.
     pub receipts: HashMap<Key, Stored>,
     pub tables: Vec<TableCache>,
     pub workflows: Vec<WorkflowCache>,
@@ -36,7 +37,7 @@ pub(crate) enum Lazy<T> {
 
 pub(crate) struct TableCache {
     pub table: Arc<Table>,
-    /// By the id that commands give.
+    /// Keyed by the id as the command spells it.
     pub rows: HashMap<Arc<str>, Slot>,
     /// Rows to lock, in the order in which every transaction locks them.
     pub wanted: BTreeMap<Arc<str>, DocumentId>,
@@ -52,7 +53,8 @@ pub(crate) struct TableCache {
 #[derive(Clone)]
 pub(crate) enum Slot {
     Locked(LockedRow),
-    /// The table's collation took the id for this other one.
+    /// The table's collation matched the id to a row that spells it in this other way, such as
+    /// `abc` for `ABC`. The row is cached under that spelling.
     Spelled(Arc<str>),
     Missing,
     /// Another transaction holds it.
@@ -64,7 +66,7 @@ pub(crate) struct LockedRow {
     pub found: Found,
     /// How many changes to it are planned.
     pub changes: usize,
-    /// The database may store something else than those changes wrote.
+    /// The database may round or pad what those changes write, so the cached row may not be exact.
     pub is_inexact: bool,
 }
 
@@ -80,10 +82,11 @@ pub(crate) struct WorkflowCache {
     pub name: &'static str,
     /// Its place in `Cache::tables`.
     pub table: usize,
-    /// By the id that the row has.
+    /// Keyed by the id as the row spells it.
     pub documents: HashMap<Arc<str>, Memory>,
-    /// By the id that commands give.
+    /// What the next wave has to read, with each id as the command spells it.
     pub wanted: Vec<(Arc<str>, Need)>,
+    /// How many commands the whole workflow has parked, for the limit on that.
     pub parked_commands: Lazy<usize>,
 }
 
@@ -99,9 +102,10 @@ pub(crate) struct Memory {
     pub stored_edges: Option<Vec<Tally>>,
     /// The edges of transitions that are planned.
     pub planned_edges: Vec<Tally>,
-    /// For an event and occurrence, each way in which it is on record as turned away.
+    /// Its rows in `onceflow_untimely`: for an event and an occurrence, each outcome that is on
+    /// record.
     pub records: HashMap<(String, String), Vec<(OutcomeKind, Ruling)>>,
-    /// The hash and place of each parked command.
+    /// The hash of each parked command, and its position in the order in which they were parked.
     pub parked: Option<Vec<(String, i64)>>,
 }
 
@@ -114,6 +118,19 @@ pub(crate) enum Need {
     /// The edges, the summary, and the records for this event and occurrence.
     Past(String, String),
     Parked,
+}
+
+/// Why there is no decision: something has to be read first, or there was an error.
+#[derive(Debug)]
+pub(super) enum Undecided {
+    Needs(Need),
+    Failed(Error),
+}
+
+impl From<Error> for Undecided {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 impl<T> Lazy<T> {
@@ -189,7 +206,8 @@ impl Cache {
 }
 
 impl TableCache {
-    /// Never `Slot::Spelled`.
+    /// What is known of a row, or `None` if it has not been read. This follows `Slot::Spelled`, and
+    /// so never returns one.
     pub fn slot(&self, id: &str) -> Option<&Slot> {
         match self.rows.get(id)? {
             Slot::Spelled(stored) => self.rows.get(stored),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::cache::{Memory, Need};
-use super::decide::{Consequence, Decision, Document, Undecided, decide};
+use super::cache::{Memory, Need, Undecided};
+use super::decide::{Consequence, Decision, Document, decide};
 use super::hooks::Transition;
 use super::rows::Access;
 use super::{Checkpoint, Plan, Stop};

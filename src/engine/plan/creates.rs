@@ -58,7 +58,7 @@ struct New<W: Workflow> {
     engine: Arc<Engine<W>>,
     draft: ActiveOf<W>,
     has_run_before_save: bool,
-    /// They name no document yet.
+    /// Their `document` is filled in after the insert, when the id is known.
     effects: Vec<outbox::New>,
     scheduled: Timers,
     keyed: Option<Keyed>,
@@ -80,7 +80,8 @@ impl Plan<'_> {
         let now_micros = self.now_micros()?;
         let (now, start) = (clock::time(now_micros), self.checkpoint());
         has_no_triggers?;
-        // By itself the request would write that change first, and a set of inserts comes before any.
+        // Alone, the request would write its earlier change before this insert. A batch sends all
+        // its inserts first, so a request for which that order could matter has to run alone.
         let mut own_changes = self.writes.rows[self.request.first_change..].iter();
         if self.has_neighbours
             && own_changes.any(|change| change.table.quoted == create.engine.table.quoted)
@@ -144,7 +145,8 @@ impl Plan<'_> {
                     (still_initial::<W>(saved.map_err(Error::from)?)?, true);
             }
         }
-        // It has no row for a link to find, so its id has no part in finding cycles.
+        // A link cannot lead back to a row that is not inserted yet, so this step gets an id that
+        // no document can have.
         let running = (W::NAME, Arc::from("\0"));
         self.new_documents.push(Box::new(new));
         if let Some(reason) = self.follow(running, step.links, &create.metadata)? {

@@ -1,9 +1,21 @@
-//! Judges one command: owner, version, sender, sequence, occurrence, edge, rules. The only place that does.
+//! Judges one command against its document. No other code decides an outcome.
+//!
+//! The checks run in this order, and the first that fails decides:
+//!
+//! 1. The row belongs to the command's owner, is visible, and has the expected version.
+//! 2. `Workflow::allow` accepts the sender.
+//! 3. No status report with a higher sequence number has been seen.
+//! 4. The command's occurrence is new.
+//! 5. The machine has an edge for the event. If not, `without_edge` tells early from late.
+//! 6. `Workflow::decide` accepts the event.
+//!
+//! A command that is late or refused is *turned away*. A fact has already happened outside, so one
+//! that is turned away is also compensated, or *listed* for a person to settle.
 
 use std::sync::Arc;
 
 use super::Link;
-use super::cache::{Memory, Need};
+use super::cache::{Memory, Need, Undecided};
 use super::timers::TimerChanges;
 use super::trail::Trail;
 use crate::engine::command::{Action, Command, Scheduling};
@@ -34,6 +46,7 @@ pub(super) struct Decision<W: Workflow> {
     pub is_made_good: bool,
 }
 
+/// What a decision writes about the document, besides its effects and timers.
 pub(super) enum Consequence<W: Workflow> {
     None,
     Move {
@@ -42,25 +55,13 @@ pub(super) enum Consequence<W: Workflow> {
         to: W::State,
         cause: Cause,
     },
-    /// A command that is turned away, and not on record yet.
+    /// The command is late, early or refused, and `onceflow_untimely` has no row for that yet.
     Record {
         mark: Mark,
         ruling: Ruling,
         /// Why a person has to settle it, if one has to.
         listed: Option<Why>,
     },
-}
-
-#[derive(Debug)]
-pub(super) enum Undecided {
-    Needs(Need),
-    Failed(Error),
-}
-
-impl From<Error> for Undecided {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
 }
 
 type Decided<W> = Result<Decision<W>, Undecided>;
@@ -109,6 +110,7 @@ pub(super) fn decide<W: Workflow>(
         (Some(reason), Some(event)) => judge.refuse(event, reason)?,
         _ => judge.decide(&mut timers)?,
     };
+    // The outcome is decided. What follows works out what it does to the document's timers.
     let fired = match &command.action {
         Action::Timer { kind, seen, .. } if command.is_used_up_by(decision.outcome.kind()) => {
             Some((*kind, seen))
@@ -268,13 +270,16 @@ impl<W: Workflow> Judge<'_, W> {
         }
         let verdict = match (self.settled()?, self.state.verdict(event)) {
             (Some(OutcomeKind::Applied), _) => Verdict::AlreadyDone,
-            // It may have been refunded, so it stays turned away even if the document comes back.
+            // The occurrence was turned away before, and may have been refunded. It must not be
+            // applied now, even if the document has returned to a state where it is legal.
             (Some(_), _) => Verdict::TooLate,
             // Only a parked command that is overdue gets this far with a hidden row.
             (None, Verdict::Legal) if !is_visible => Verdict::TooLate,
             (None, verdict) if verdict == Verdict::Legal || self.command.occurrence.is_none() => {
                 verdict
             }
+            // This is a fact with a new occurrence, so it cannot be `AlreadyDone`, whatever the
+            // state suggests. A second payment for a paid order is still money.
             (None, _) if self.state.may_become_legal(event) => Verdict::TooEarly,
             (None, _) => Verdict::TooLate,
         };
@@ -402,7 +407,8 @@ impl<W: Workflow> Judge<'_, W> {
         }
     }
 
-    /// "No" is a whole answer to a request, and not to a fact.
+    /// An ordinary command is simply refused. A fact has already happened, so it also has to be
+    /// recorded, and compensated or listed.
     fn refuse(&self, event: &EventOf<W>, reason: W::Refusal) -> Decided<W> {
         match self.command.occurrence {
             None => Ok(Decision::only(self.refused(reason))),
@@ -410,6 +416,7 @@ impl<W: Workflow> Judge<'_, W> {
         }
     }
 
+    /// Judges an event that cannot be applied now. It is a repeat, too early or too late.
     fn without_edge(&self, event: &EventOf<W>, verdict: Verdict) -> Decided<W> {
         let Self {
             state,
@@ -418,6 +425,7 @@ impl<W: Workflow> Judge<'_, W> {
             ..
         } = *self;
         let past = self.own_past(event)?;
+        // A fact that was refused before gets the same refusal again.
         if let Some(ruling) = past
             .ruling(OutcomeKind::Refused)
             .filter(|_| command.occurrence.is_some())
@@ -433,7 +441,8 @@ impl<W: Workflow> Judge<'_, W> {
                 json::from_str("the refusal recorded for this occurrence", &ruling.reason)?;
             return self.turn_away(event, verdict, &past, Some(reason));
         }
-        // Even where no path takes the event, a forced document may have had it.
+        // An event that happens only once, and is in the history, is a repeat. The history is asked
+        // even if the graph says `TooLate`, because a forced move can take a document anywhere.
         let happens_once = command.occurrence.is_none() && !W::State::is_repeatable(event);
         if verdict != Verdict::TooEarly && happens_once && past.trail.shows(&past.name.0) {
             return Ok(self.already_done());
@@ -455,8 +464,9 @@ impl<W: Workflow> Judge<'_, W> {
         })
     }
 
-    /// Whether the document has already been where the fact is legal, and the workflow can give it
-    /// back. That the graph has a way to return there must not keep a refund waiting.
+    /// Whether a fact that looks early should count as late. It does if the document has already
+    /// been in a state where the fact is legal, and the workflow has a compensation for it.
+    /// Otherwise a refund would wait just because the graph has a way back to that state.
     fn has_missed_its_chance(&self, event: &EventOf<W>, trail: &Trail) -> bool {
         let mut legal_in = W::State::STATES
             .iter()
@@ -504,7 +514,7 @@ impl<W: Workflow> Judge<'_, W> {
             },
         };
         let is_made_good = uncertain || !effects.is_empty();
-        // Another event may have reported this occurrence, and brought it to its end.
+        // An occurrence is compensated or listed only once, even if different events report it.
         let is_new = on_record.is_none() && self.settled()?.is_none();
         if !is_new {
             effects.clear();
@@ -527,6 +537,7 @@ impl<W: Workflow> Judge<'_, W> {
         })
     }
 
+    /// Whether some of the document's moves are missing from its history.
     fn has_gap(&self, trail: &Trail) -> bool {
         !trail.is_whole(
             self.binding.stored(W::State::INITIAL),
@@ -534,7 +545,9 @@ impl<W: Workflow> Judge<'_, W> {
         )
     }
 
-    /// Whether what is turned away could be a repeat of something that the history does not show.
+    /// Whether the event may have been applied already without the history showing it. Compensating
+    /// it could then refund a payment that was rightly taken, so the outcome is `uncertain` and a
+    /// person decides.
     fn may_have_happened(&self, event: &EventOf<W>, verdict: Verdict, trail: &Trail) -> bool {
         let (binding, graph) = (self.binding, W::State::graph());
         let may_have_had =
@@ -552,7 +565,8 @@ impl<W: Workflow> Judge<'_, W> {
             targets.any(|target| trail.was_forced_into(|to| to == binding.stored(target)));
         let is_unnamed = trail.shows_unnamed(W::State::event_name(event));
         let was_ever_forced = trail.was_forced_into(|_| true);
-        // Version 0.1 pruned all but forced moves, and a loop through the initial state left no gap.
+        // Version 0.1 pruned every history row but the forced moves. If the pruned rows formed a
+        // loop through the initial state, what is left looks complete although it is not.
         let may_hide_a_loop =
             was_ever_forced && !trail.shows_creation() && may_have_had(W::State::INITIAL);
         let is_off_the_graph =
@@ -562,6 +576,7 @@ impl<W: Workflow> Judge<'_, W> {
     }
 }
 
+/// What is on record of a document, for one event and occurrence.
 struct Past<'a> {
     trail: Trail<'a>,
     /// The event and the occurrence.

@@ -80,7 +80,7 @@ impl<Refusal: Send + Sync + 'static> Link<Refusal> {
         let (at, name, most) = (position(column), column.as_str(), largest(column));
         Self(Box::new(move |plan, _| {
             let (table, amount, most) = (plan.registry.table::<E>()?, amount?, most?);
-            plan.has_counted = true;
+            plan.uses_take_or_give = true;
             let found = plan.row(&table, &id?, Access::Counter)?;
             let found = found.ok_or(Error::RowMissing { table: table.name })?;
             let before = found.row.map_err(|unreadable| unreadable.error.clone())?;
@@ -144,8 +144,9 @@ impl Plan<'_> {
         for Link(follow) in links {
             let followed = follow(self, metadata);
             self.running.truncate(depth + 1);
-            // After one has stopped for a read the others still run, to ask for theirs in the same
-            // wave. What they make of an unfinished plan counts for nothing.
+            // Once a link has stopped for a read, the later ones still run, so that their rows are
+            // read in the same wave. Their results are ignored, because the whole request will be
+            // judged again.
             if !matches!(result, Err(Stop::Unread)) {
                 result = followed;
             }
@@ -157,6 +158,7 @@ impl Plan<'_> {
         result
     }
 
+    /// Fails if a step of this document is already running, further up the chain of links.
     pub(super) fn refuse_cycle(&self, workflow: &'static str, document: &Arc<str>) -> Result<()> {
         let is_this = |(name, id): &(&str, Arc<str>)| *name == workflow && id == document;
         let Some(first) = self.running.iter().position(is_this) else {

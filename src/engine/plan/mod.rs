@@ -43,8 +43,10 @@ pub(crate) enum Stop {
     Unread,
     /// Another transaction holds a row that it needs.
     Held,
-    /// It would not do here what it does in a transaction of its own.
+    /// It has to run alone, because in a shared transaction it might behave differently. If the
+    /// cause is the application's SQL, later requests with the same event go alone at once.
     CannotShare(Option<UserSql>),
+    /// It has failed, and its caller gets this error. The other requests go on.
     Failed(Error),
 }
 
@@ -54,10 +56,12 @@ impl From<Error> for Stop {
     }
 }
 
+/// Everything that one transaction has read, and everything that it is going to write.
 pub(crate) struct Plan<'a> {
     registry: &'a Registry,
     limits: &'a Limits,
-    /// It has several requests, which must not be able to tell.
+    /// Several requests share the transaction. Each must get the result that it would get in a
+    /// transaction of its own, and `rows.rs` stops those for which that is not certain.
     pub has_neighbours: bool,
     pub hooks: Hooks<'a>,
     pub cache: Cache,
@@ -65,11 +69,12 @@ pub(crate) struct Plan<'a> {
     pub new_documents: Vec<Box<dyn NewDocument>>,
     /// The calls to `apply` that follow the writes.
     pub applies: Vec<PendingApply>,
+    /// The compensations that are planned, so that an error which discards one can say so.
     pub compensated: Vec<Compensated>,
     /// The workflow, event and outcome of each linked command, for the metrics.
     pub linked: Vec<(&'static str, &'static str, OutcomeKind)>,
     /// A request has used `take` or `give`.
-    pub has_counted: bool,
+    pub uses_take_or_give: bool,
     /// The workflow and document of each step that is running, outermost first.
     pub running: Vec<(&'static str, Arc<str>)>,
     request: CurrentRequest,
@@ -88,7 +93,8 @@ struct CurrentRequest {
     first_new_document: usize,
 }
 
-/// How something in the cache was before it was changed. The number is its place in `Cache`.
+/// An entry of the cache as it was before a request changed it. The number is the index of its
+/// table or workflow in `Cache`.
 enum Undo {
     Row(usize, Arc<str>, Slot),
     Memory(usize, Arc<str>, Box<Memory>),
@@ -118,7 +124,7 @@ impl<'a> Plan<'a> {
             applies: Vec::new(),
             compensated: Vec::new(),
             linked: Vec::new(),
-            has_counted: false,
+            uses_take_or_give: false,
             running: Vec::new(),
             request: CurrentRequest::default(),
             is_looking_ahead: false,
@@ -180,8 +186,11 @@ impl<'a> Plan<'a> {
         self.cache.now_micros.want().copied().ok_or(Stop::Unread)
     }
 
-    /// Spends the key of the current request, as the last thing that it does. An empty `result`
-    /// only keeps later requests off the key, and the receipt is written when the result is known.
+    /// Plans the receipt for the current request's key. This is not undone, so it must be the last
+    /// thing that the request does.
+    ///
+    /// A create passes an empty `result`, because its id is not known yet. That only keeps later
+    /// requests in this plan from using the key, and its receipt is planned after the insert.
     fn spend(
         &mut self,
         keyed: &Keyed,
@@ -210,8 +219,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// A document's memory, to change. The change of a request's own document is its last act, and
-    /// needs no undoing.
+    /// A document's cached records, to be changed. The old ones are saved only if they may have to
+    /// be restored. A request changes its own document's records last, when it can no longer fail.
     fn memory_mut(&mut self, workflow: usize, document: &Arc<str>, is_linked: bool) -> &mut Memory {
         let memory = self.cache.workflows[workflow]
             .documents
@@ -254,7 +263,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Undoes a step that a link or `apply` has refused, and gives any compensation that goes with it.
+    /// Undoes a step that a link or `apply` has refused. If that discards a compensation which a
+    /// linked command had planned, it is returned, so that the caller cannot lose it silently.
     #[must_use]
     fn withdraw(&mut self, checkpoint: &Checkpoint) -> Option<Compensated> {
         let undone = self.compensated.get(checkpoint.compensated).copied();

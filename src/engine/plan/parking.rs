@@ -45,7 +45,8 @@ impl ParkedRequest {
     }
 }
 
-/// A fact is the same under any key. Another command is the same if its key and content are.
+/// The hash that tells whether a command is parked already. Two reports of a fact are the same
+/// whatever their keys. Other commands are the same only if both key and content are.
 fn identity<W: Workflow>(command: &Command<W>) -> String {
     let (owner, version) = (
         format!("{:?}", command.owner),

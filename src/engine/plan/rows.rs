@@ -47,7 +47,8 @@ impl Plan<'_> {
         Ok(Some(row.found))
     }
 
-    /// A trigger can read and change anything, and may put its work off until COMMIT.
+    /// Sends the request alone if the table has triggers. A trigger can read and change any row,
+    /// even at COMMIT, so it could see the other requests' writes or miss them.
     pub(super) fn refuse_triggers(&mut self, table: usize) -> Result<(), Stop> {
         if self.has_neighbours
             && *self.cache.tables[table]
@@ -60,7 +61,7 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// A row that is missing may be one that is about to be inserted.
+    /// Stops a request that finds a row missing when the plan may be about to insert that row.
     fn refuse_new_document(&self, table: &Table, id: &DocumentId) -> Result<(), Stop> {
         let mut new = self
             .new_documents
@@ -80,7 +81,8 @@ impl Plan<'_> {
         }
     }
 
-    /// Another entity for the same table has its own copy of the row, which this one cannot see.
+    /// Stops a request if the plan has changed this row through another entity for the same table.
+    /// Each entity has its own cached copy, so this one would be out of date.
     fn refuse_changed_twin(&self, at: usize, id: &DocumentId) -> Result<(), Stop> {
         let (tables, table) = (&self.cache.tables, &self.cache.tables[at].table);
         let mut twins = tables
@@ -100,7 +102,9 @@ impl Plan<'_> {
         })
     }
 
-    /// Whether the planned changes would leave the stored row different from the cached one.
+    /// Whether an earlier request has changed the row in a way that the database may store
+    /// differently, as by rounding a value or computing a column. Rules must see what is really
+    /// stored, so the next request has to read the row again.
     fn is_out_of_date(&mut self, at: usize, row: &LockedRow, access: Access) -> Result<bool, Stop> {
         if row.changes == 0 || access == Access::Counter {
             return Ok(false);
@@ -113,7 +117,8 @@ impl Plan<'_> {
                 .settles_later)
     }
 
-    /// `clock` is a column that onceflow sets to the time, whose rounding no rule depends on.
+    /// Plans a change to a row, and updates the cached copy. `clock` is the position of the
+    /// `UPDATED_AT` column, if there is one. Rounding of that column does not count as inexact.
     pub(super) fn change_row(
         &mut self,
         change: RowChange,

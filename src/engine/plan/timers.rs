@@ -2,8 +2,7 @@
 
 use sea_orm::ModelTrait;
 
-use super::cache::{Memory, Need};
-use super::decide::Undecided;
+use super::cache::{Memory, Need, Undecided};
 use crate::engine::command::{Command, Scheduling};
 use crate::engine::deadlines::declared;
 use crate::engine::{Binding, Deadline, RowOf, Workflow, stored_event};
@@ -14,11 +13,12 @@ use crate::store::timers::{Kind, ScheduledCommand, Timer, Timers};
 use crate::{Error, Result};
 
 const MAX_SCHEDULED: usize = 64;
-/// A worker holds the scheduled commands of up to 1,024 documents at once.
+/// Limits the size of one document's scheduled commands, because a worker holds those of up to
+/// 1,024 documents in memory at once.
 const MAX_SCHEDULED_BYTES: usize = 64 << 10;
 
-/// A timer that comes due again at once has to have moved forward by this much. Then it is catching
-/// up on periods that were missed, and otherwise it would fire without end.
+/// When a timer fires and is at once due again, its due time must have advanced by at least this
+/// much. If so, it is catching up on missed periods. If not, it would fire for ever.
 const LEAST_PROGRESS_MICROS: i64 = 1_000_000;
 /// The most timers of different names that may lead to one another with no time in between.
 const LONGEST_CHAIN: usize = 64;
@@ -187,7 +187,8 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
         if declared(state).is_empty() {
             return Ok(());
         }
-        // Every transition sets UPDATED_AT, and a duration that is counted from it is no shorter for that.
+        // Every transition sets `UPDATED_AT`. That change alone must not look like a change to the
+        // timeout's duration.
         let mut old_row = self.row.clone();
         if let Some(column) = W::UPDATED_AT {
             old_row

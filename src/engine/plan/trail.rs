@@ -1,4 +1,4 @@
-//! What a document's history can prove.
+//! What a document's history can prove. Its *trail* is a count of the edges that it has taken.
 
 use std::collections::HashMap;
 
@@ -40,8 +40,9 @@ impl Trail<'_> {
             .any(|edge| edge.cause == Cause::Force && states(&edge.to))
     }
 
-    /// Whether the edges join up from `initial` to `current`. They do not for a row that was
-    /// adopted, or moved by other code. A path leaves each state as often as it enters it.
+    /// Whether the edges form a path from `initial` to `current`. They do not if the row was
+    /// adopted, or was moved by other code. The test is that, but for its two ends, a path leaves
+    /// each state as often as it enters it.
     pub fn is_whole(&self, initial: &str, current: &str) -> bool {
         let mut entered = HashMap::from([(initial, 1)]);
         *entered.entry(current).or_default() -= 1;

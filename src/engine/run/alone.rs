@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{read, write};
+use super::{waves, write};
 use crate::engine::Abort;
 use crate::engine::plan::{ApplyRefusal, Hooks, Plan, Stop};
 use crate::engine::request::{Answer, Request, UserSql};
@@ -18,10 +18,11 @@ use crate::{Error, Result, Tx};
 /// A request for a held row waits this long at a time, and then lets others have the connection.
 const HELD_ROW_SLICE: Duration = Duration::from_secs(1);
 
-/// Why an attempt has to be undone.
-type Undo = Abort<ApplyRefusal>;
+/// Why an attempt has to be rolled back: it failed, or `apply` refused it after the writes.
+type AttemptError = Abort<ApplyRefusal>;
 
-/// Waits for locks, and tries again after conflicts, until the deadline.
+/// Runs a request in its own transaction. It waits for locks, and tries again after conflicts,
+/// until the deadline. `is_held` says that a batch has already found one of its rows locked.
 pub(super) async fn run(
     context: &Arc<Context>,
     request: &Arc<dyn Request>,
@@ -29,7 +30,7 @@ pub(super) async fn run(
     is_held: bool,
 ) -> Result<Answer> {
     let lock_wait = context.limits.lock_wait;
-    // One that has queued past its deadline still gets a fair try.
+    // A request that spent all of its time in the queue still gets a short wait for its locks.
     let deadline = deadline.max(Instant::now() + lock_wait / 20);
     let (mut retry, mut refusals, mut has_seen_key_spent) =
         (Retry::until(deadline), Vec::new(), false);
@@ -45,7 +46,9 @@ pub(super) async fn run(
                 false => None,
             };
             let left = deadline.saturating_duration_since(Instant::now());
-            // The usual wait is what a connection that has been kept ready will have.
+            // If nearly all of the time is left, it asks for exactly `lock_wait`. An idle
+            // connection may already have begun a transaction with that timeout, which saves a
+            // round trip.
             let wait = if left > lock_wait - lock_wait / 20 {
                 lock_wait
             } else {
@@ -65,8 +68,11 @@ pub(super) async fn run(
                 crate::engine::report::transaction(request.workflow(), 1);
                 return Ok(answer);
             }
+            // `apply` refused, and the writes have been rolled back. The next attempt records the
+            // refusal.
             Ok(Err(Abort::Refuse(refusal))) => refusals.push(refusal),
-            // A copy of the request may have won the race, and its row be what the database refused.
+            // A duplicate may have committed first, and the error be a collision with the row that
+            // it wrote. If the key now has a receipt, one more attempt replays that.
             Ok(Err(Abort::Fail(Error::Database(_) | Error::IdReused { .. })))
                 if !has_seen_key_spent && is_spent(context, &**request).await =>
             {
@@ -85,9 +91,11 @@ async fn is_spent(context: &Arc<Context>, request: &dyn Request) -> bool {
     find.await.is_ok_and(|found| !found.is_empty())
 }
 
-/// Runs a request as a part of other work. If it fails, it has written nothing or broken the `Tx`.
+/// Runs a request inside the caller's `Tx`. If it fails, either it has written nothing or the `Tx`
+/// can no longer commit.
 pub(crate) async fn nested(tx: &Tx, request: Arc<dyn Request>) -> Result<Answer> {
-    // Even a command that writes nothing makes the enclosing work's result one about its document.
+    // The enclosing work's stored result may describe this document even if the command writes
+    // nothing, so erasing the document has to find that result.
     if !request.is_create() {
         tx.trace().add(request.workflow(), request.document());
     }
@@ -118,13 +126,13 @@ fn attempt<'a>(
     request: &'a Arc<dyn Request>,
     refusals: &'a [ApplyRefusal],
     is_whole_transaction: bool,
-) -> BoxFuture<'a, Result<Answer, Undo>> {
+) -> BoxFuture<'a, Result<Answer, AttemptError>> {
     let work = async move {
         let (context, hint) = (tx.context(), request.user_sql());
         let hooks = Hooks::alone(context, hint.get() == Some(UserSql::Hooks), refusals);
         let mut plan = Plan::new(&context.registry, &context.limits, hooks);
         plan.running = tx.documents_being_applied();
-        let answers = read::judge_all(
+        let answers = waves::judge_all(
             tx,
             &mut plan,
             std::slice::from_ref(request),
@@ -134,7 +142,8 @@ fn attempt<'a>(
         let answer = match answers.into_iter().next() {
             Some(Ok(answer)) => answer,
             Some(Err(Stop::Failed(error))) => return Err(error.into()),
-            // A row has appeared since it was looked for.
+            // A transaction that waits for its locks skips no row. So this one was inserted after
+            // the locking read had missed it, and a retry will find it.
             Some(Err(Stop::Held)) => return Err(tx.session().break_with(lost_race()).into()),
             _ => return Err(Error::Misuse(format!(
                 "the rules of `{}` link to other rows each time that they run; they must depend \
@@ -144,7 +153,11 @@ fn attempt<'a>(
             .into()),
         };
         let runs_hooks = !plan.applies.is_empty() || !plan.new_documents.is_empty();
+        // A request that wrote nothing, such as a replay, does not show whether the next one with
+        // its event will run the application's SQL.
         let is_informative = runs_hooks || !plan.writes.rows.is_empty();
+        // If `apply` refuses, the writes have to be undone. Inside other work that takes a
+        // savepoint.
         let has_savepoint = !is_whole_transaction && !plan.applies.is_empty();
         let nest = Nest {
             has_savepoint,
@@ -174,6 +187,8 @@ fn attempt<'a>(
             ended.unwrap_or_else(|error| Err(error.into())),
             plan.compensated.first(),
         ) {
+            // A compensation, such as a refund, is rolled back with the rest. The error has to say
+            // so.
             (Err(Abort::Fail(cause)), Some(compensated)) if !cause.restarts() => {
                 Err(compensated.undone(Some(cause)).into())
             }
@@ -192,11 +207,12 @@ fn attempt<'a>(
     )
 }
 
+/// Writes the plan, and then runs each `apply` that had to wait for the writes.
 async fn write_and_apply(
     tx: &Tx,
     plan: &mut Plan<'_>,
     written: &mut write::Written,
-) -> Result<(), Undo> {
+) -> Result<(), AttemptError> {
     *written = write::write(tx, plan).await?;
     for pending in &plan.applies {
         let nest = Nest {

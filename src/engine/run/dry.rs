@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::read;
+use super::{lock, read, waves};
 use crate::engine::command::Command;
 use crate::engine::plan::cache::Slot;
 use crate::engine::plan::{Hooks, Judged, Plan, Stop};
@@ -44,8 +44,8 @@ pub(crate) async fn predict<W: Workflow>(
     let mut plan = Plan::new(&context.registry, &context.limits, hooks);
     commands.iter().for_each(|command| plan.ask_for(command));
     let mut predictions: Vec<_> = commands.iter().map(|_| None).collect();
-    for _ in 0..read::most_waves(&context.limits) {
-        read::lock_rows(&tx, &mut plan.cache, Lock::None).await?;
+    for _ in 0..waves::most_waves(&context.limits) {
+        lock::lock_rows(&tx, &mut plan.cache, Lock::None).await?;
         read::read_the_rest(tx.session(), &mut plan.cache).await?;
         for (prediction, command) in predictions.iter_mut().zip(&commands) {
             if prediction.is_none() {
@@ -74,7 +74,8 @@ fn without_rules<W: Workflow>(plan: &Plan, command: &Command<W>) -> Option<Predi
     let (binding, opened) = (&command.engine.binding, command.engine.open(&row.found));
     let is_another_owners = |row| command.owner.is_some() && command.owner != binding.owner(row);
     match opened {
-        // Whose it is cannot be told, and the error could say something of it.
+        // The row cannot be read, so its owner cannot be checked. The error might reveal something
+        // of another owner's row.
         Err(_) if command.owner.is_some() => Some(Prediction::NotFound),
         Err(error) => Some(Prediction::Fails(error.to_string())),
         Ok((row, _)) if is_another_owners(row) || !binding.workflow.visible(row) => {

@@ -1,5 +1,11 @@
-//! Requests wait here in a line for each document, until a lane takes them as a batch or they go
-//! alone. Both run in tasks of their own, so that no caller can drop a transaction half-way.
+//! Queues the requests that are sent on the pool, and decides which of them share a transaction.
+//!
+//! Each document's jobs wait in the order in which they came, and only one task at a time runs any
+//! of them. That task is either a *batcher*, which takes the jobs of many documents and runs them
+//! in one transaction, or a task that runs one document's jobs alone. There is no timer: a batch is
+//! whatever has arrived while the earlier batches were running.
+//!
+//! The tasks are spawned, so a caller that stops waiting cannot drop a transaction half-way.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
@@ -11,6 +17,7 @@ use futures_util::FutureExt;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{Semaphore, oneshot};
 
+use super::job::{AloneJobs, DocumentAddress, GroupId, Job};
 use super::{alone, shared};
 use crate::engine::request::{Answer, Request};
 use crate::store::Settings;
@@ -19,108 +26,65 @@ use crate::{Error, Result, locked};
 
 const MAX_BATCH_REQUESTS: usize = 512;
 const MAX_BATCH_BYTES: usize = 4 << 20;
-/// One batch is decided while another is written. More lanes would only make the batches smaller.
-const USUAL_LANES: usize = 2;
-/// Another lane starts once this many documents are waiting for each that runs.
-const BACKLOG_PER_LANE: usize = 64;
-/// The usual lanes divide the documents among them, unless there are fewer than this.
-const LEAST_SHARE: usize = 32;
+/// With two batchers, one batch is judged while the other waits for the database. More would only
+/// make the batches smaller.
+const USUAL_BATCHERS: usize = 2;
+/// A further batcher starts once this many documents are waiting for each one that is running.
+const BACKLOG_PER_BATCHER: usize = 64;
+/// The batchers divide the waiting documents among them, but not into parts smaller than this.
+const MIN_DOCUMENTS_PER_BATCH: usize = 32;
 
 pub(crate) struct Scheduler {
-    /// A queue's tasks end with its runtime, so it must serve only callers that end with it too.
-    queues: Mutex<HashMap<runtime::Id, Queue>>,
-    max_lanes: usize,
-    /// Requests that go alone wait for one of these, for as long as it takes. Waiting for a
-    /// connection has a time limit.
+    /// Each tokio runtime has its own queue. A queue's tasks die with their runtime, and would
+    /// strand the callers on any other.
+    queues: Mutex<HashMap<runtime::Id, JobQueue>>,
+    max_batchers: usize,
+    /// Limits how many requests run alone at once. The others wait here, with no time limit,
+    /// because in a burst they would time out if they waited for a connection instead.
     alone_permits: Semaphore,
 }
 
-/// A workflow and a document.
-type Line = (&'static str, Arc<str>);
-
-pub(super) struct Job {
-    pub request: Arc<dyn Request>,
-    /// When it stops waiting for locks.
-    deadline: Instant,
-    /// What its caller gave to `with_setting`.
-    settings: Settings,
-    reply: Option<Box<dyn FnOnce(Result<Answer>) + Send + Sync>>,
-}
-
-/// Jobs from the head of one line, of which at least the first has to run alone.
-pub(super) struct Aside {
-    pub line: Line,
-    pub jobs: VecDeque<Job>,
-    /// It met a lock that another transaction holds.
-    pub is_held: bool,
-}
-
+/// The jobs of one runtime.
 #[derive(Default)]
-struct Queue {
-    /// Every document that has jobs waiting or running.
-    lines: HashMap<Line, VecDeque<Job>>,
-    /// In the order in which they get a lane.
-    kinds: VecDeque<Kind>,
-    /// Lines to be given a task of their own.
-    going_alone: Vec<Aside>,
-    lanes: usize,
-    /// Lanes that have answered their callers, and will take a batch in a moment.
-    resting_lanes: usize,
+struct JobQueue {
+    /// The waiting jobs of each document. A document keeps its entry while any of its jobs is
+    /// running, which is how a new job knows that it must not start yet.
+    documents: HashMap<DocumentAddress, VecDeque<Job>>,
+    /// Batchers serve these round-robin.
+    groups: VecDeque<Group>,
+    /// Jobs that need a task of their own. `change_queue` spawns it once the mutex is released.
+    going_alone: Vec<AloneJobs>,
+    batchers: usize,
+    /// How many batchers have finished a batch and are about to take the next. No new batcher
+    /// starts meanwhile, or its batch would be just the first request to arrive.
+    resting_batchers: usize,
 }
 
-/// One workflow's commands, or its creates. A batch of one kind takes the fewest statements.
-struct Kind {
-    name: (&'static str, bool),
-    /// Its lines that have jobs waiting and none running.
-    ready: VecDeque<Line>,
-    /// How many batches of it are running.
+/// The documents that are waiting with one workflow's commands, or with its creates. A batch is
+/// taken from one group, because requests that are alike need the fewest statements.
+struct Group {
+    id: GroupId,
+    /// The documents that have jobs waiting and none running.
+    ready: VecDeque<DocumentAddress>,
+    /// How many of this group's batches are running.
     batches: usize,
-    /// It takes from shared rows, such as stock. A second batch would only wait for the first one's
-    /// locks, so it is better off growing meanwhile.
+    /// The group runs one batch at a time, because its requests use `take` or `give` on rows such
+    /// as stock. A second batch would only wait for the first one's locks.
     is_serial: bool,
 }
 
-impl Kind {
+impl Group {
     fn can_start(&self) -> bool {
-        let is_its_turn = !self.is_serial || self.batches == 0;
-        is_its_turn && !self.ready.is_empty()
+        let must_wait = self.is_serial && self.batches > 0;
+        !must_wait && !self.ready.is_empty()
     }
 }
 
-impl Job {
-    pub fn line(&self) -> Line {
-        (self.request.workflow(), self.request.document().clone())
-    }
-
-    pub fn is_overdue(&self) -> bool {
-        Instant::now() >= self.deadline
-    }
-
-    pub fn answer(mut self, answer: Result<Answer>) {
-        let reply = self.reply.take();
-        // First, so that its caller finds room for the next request.
-        drop(self);
-        if let Some(reply) = reply {
-            reply(answer);
-        }
-    }
-
-    /// Settings last for a whole transaction, so a request that has any needs one of its own.
-    fn goes_alone(&self) -> bool {
-        self.request.user_sql().get().is_some() || !self.settings.is_empty()
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        self.request.hints().waiting.fetch_sub(1, Relaxed);
-    }
-}
-
-impl Queue {
-    /// Lets the first jobs of a line start, when none of the line's are running.
-    fn open(&mut self, line: Line) {
-        let Entry::Occupied(mut entry) = self.lines.entry(line.clone()) else {
+impl JobQueue {
+    /// Lets a document's next jobs start, or forgets the document if it has none. None of its jobs
+    /// may be running.
+    fn make_ready(&mut self, document: DocumentAddress) {
+        let Entry::Occupied(mut entry) = self.documents.entry(document.clone()) else {
             return;
         };
         let Some(first) = entry.get().front() else {
@@ -134,93 +98,94 @@ impl Queue {
                 .take_while(|job| job.goes_alone())
                 .count();
             let jobs = entry.get_mut().drain(..count.max(1)).collect();
-            return self.going_alone.push(Aside {
-                line,
+            return self.going_alone.push(AloneJobs {
+                document,
                 jobs,
                 is_held: false,
             });
         }
-        let name = (line.0, first.request.is_create());
-        let is_serial = first.request.hints().counts[usize::from(name.1)].load(Relaxed);
-        match self.kinds.iter_mut().find(|kind| kind.name == name) {
-            Some(kind) => {
-                kind.ready.push_back(line);
-                kind.is_serial = is_serial;
+        let id = first.group();
+        let is_serial = first.request.take_or_give_hint().load(Relaxed);
+        match self.groups.iter_mut().find(|group| group.id == id) {
+            Some(group) => {
+                group.ready.push_back(document);
+                group.is_serial = is_serial;
             }
-            None => self.kinds.push_back(Kind {
-                name,
-                ready: [line].into(),
+            None => self.groups.push_back(Group {
+                id,
+                ready: [document].into(),
                 batches: 0,
                 is_serial,
             }),
         }
     }
 
-    /// The next batch, and its lines. With one lane there is only one commit to share, so it takes
-    /// jobs of every kind.
-    fn take(&mut self, max_lanes: usize) -> (Vec<Job>, Vec<Line>) {
+    /// Takes the next batch, and lists the documents in it. Where only one batcher can run, as on
+    /// SQLite, the batch takes jobs from every group, so that they all share one commit.
+    fn take_batch(&mut self, max_batchers: usize) -> (Vec<Job>, Vec<DocumentAddress>) {
         let share = self
-            .lines
+            .documents
             .len()
-            .div_ceil(max_lanes.min(USUAL_LANES))
-            .max(LEAST_SHARE);
+            .div_ceil(max_batchers.min(USUAL_BATCHERS))
+            .max(MIN_DOCUMENTS_PER_BATCH);
         let (mut jobs, mut taken, mut bytes) = (Vec::new(), Vec::new(), 0);
         let has_room =
             |jobs: &[Job], bytes| jobs.len() < MAX_BATCH_REQUESTS && bytes < MAX_BATCH_BYTES;
-        while let Some(mut kind) = self
-            .kinds
+        while let Some(mut group) = self
+            .groups
             .iter()
-            .position(Kind::can_start)
-            .and_then(|at| self.kinds.remove(at))
+            .position(Group::can_start)
+            .and_then(|at| self.groups.remove(at))
         {
-            let most_lines = if kind.is_serial { usize::MAX } else { share };
-            kind.batches += usize::from(jobs.is_empty());
-            while let Some(line) = kind
+            let most_documents = if group.is_serial { usize::MAX } else { share };
+            group.batches += usize::from(jobs.is_empty());
+            while let Some(document) = group
                 .ready
-                .pop_front_if(|_| taken.len() < most_lines && has_room(&jobs, bytes))
+                .pop_front_if(|_| taken.len() < most_documents && has_room(&jobs, bytes))
             {
-                let waiting = self.lines.entry(line.clone()).or_default();
+                let waiting = self.documents.entry(document.clone()).or_default();
                 while let Some(job) =
                     waiting.pop_front_if(|job| job.settings.is_empty() && has_room(&jobs, bytes))
                 {
                     bytes += job.request.bytes();
                     jobs.push(job);
                 }
-                taken.push(line);
+                taken.push(document);
             }
-            let is_full = !kind.ready.is_empty();
-            self.kinds.push_back(kind);
-            if is_full || max_lanes > 1 {
+            let is_full = !group.ready.is_empty();
+            self.groups.push_back(group);
+            if is_full || max_batchers > 1 {
                 break;
             }
         }
         (jobs, taken)
     }
 
-    fn needs_lane(&self, max_lanes: usize) -> bool {
-        let startable = self.kinds.iter().filter(|kind| kind.can_start());
-        let ready: usize = startable.map(|kind| kind.ready.len()).sum();
-        let is_backed_up = ready > BACKLOG_PER_LANE * self.lanes;
+    fn needs_batcher(&self, max_batchers: usize) -> bool {
+        let startable = self.groups.iter().filter(|group| group.can_start());
+        let ready: usize = startable.map(|group| group.ready.len()).sum();
+        let is_backed_up = ready > BACKLOG_PER_BATCHER * self.batchers;
         let allowed = if is_backed_up {
-            max_lanes
+            max_batchers
         } else {
-            max_lanes.min(USUAL_LANES)
+            max_batchers.min(USUAL_BATCHERS)
         };
-        ready > 0 && self.resting_lanes == 0 && self.lanes < allowed
+        ready > 0 && self.resting_batchers == 0 && self.batchers < allowed
     }
 }
 
 impl Scheduler {
     pub fn new(context: &Context) -> Arc<Self> {
         let (store, connections) = (&context.store, context.store.share());
-        // The one writer has a queue of its own, in which each request waits until its deadline.
-        let (max_lanes, alone) = match store.has_one_writer() {
+        // SQLite's single write permit already queues the requests that run alone, each until its
+        // deadline, so they need no limit here.
+        let (max_batchers, alone) = match store.has_one_writer() {
             true => (1, Semaphore::MAX_PERMITS),
             false => (connections, connections),
         };
         Arc::new(Self {
             queues: Mutex::default(),
-            max_lanes,
+            max_batchers,
             alone_permits: Semaphore::new(alone),
         })
     }
@@ -252,14 +217,17 @@ impl Scheduler {
             settings: Settings::ambient(),
             reply: Some(Box::new(move |answer| _ = sender.send(finish(answer)))),
         };
+        // The job is made first, because dropping it is what takes it off the count again.
         if waiting >= limits.queued_commands {
             return Err(Error::Overloaded(limits.queued_commands));
         }
-        self.change_queue(context, |queue| match queue.lines.entry(job.line()) {
-            Entry::Occupied(line) => line.into_mut().push_back(job),
-            Entry::Vacant(line) => {
-                let line = line.insert_entry([job].into()).key().clone();
-                queue.open(line);
+        self.change_queue(context, |queue| {
+            match queue.documents.entry(job.address()) {
+                Entry::Occupied(document) => document.into_mut().push_back(job),
+                Entry::Vacant(document) => {
+                    let document = document.insert_entry([job].into()).key().clone();
+                    queue.make_ready(document);
+                }
             }
         });
         let lost = || Error::CommitUnknown(sea_orm::DbErr::Custom("the runtime shut down".into()));
@@ -270,18 +238,18 @@ impl Scheduler {
     fn change_queue<T>(
         self: &Arc<Self>,
         context: &Arc<Context>,
-        change: impl FnOnce(&mut Queue) -> T,
+        change: impl FnOnce(&mut JobQueue) -> T,
     ) -> T {
         let runtime = Handle::current().id();
         let mut queues = locked(&self.queues);
         let queue = queues.entry(runtime).or_default();
         let result = change(queue);
-        let (asides, needs_lane) = (
+        let (going_alone, needs_batcher) = (
             std::mem::take(&mut queue.going_alone),
-            queue.needs_lane(self.max_lanes),
+            queue.needs_batcher(self.max_batchers),
         );
-        queue.lanes += usize::from(needs_lane);
-        if queue.lanes == 0 && queue.lines.is_empty() {
+        queue.batchers += usize::from(needs_batcher);
+        if queue.batchers == 0 && queue.documents.is_empty() {
             queues.remove(&runtime);
         }
         drop(queues);
@@ -291,17 +259,18 @@ impl Scheduler {
             context: context.clone(),
             runtime: Some(runtime),
         };
-        for aside in asides {
-            context.tasks.spawn(task().run_alone(aside));
+        for jobs in going_alone {
+            context.tasks.spawn(task().run_alone(jobs));
         }
-        if needs_lane {
-            context.tasks.spawn(task().run_lane());
+        if needs_batcher {
+            context.tasks.spawn(task().run_batches());
         }
         result
     }
 }
 
-/// Work that has been taken from a queue. If its runtime drops it, the queue goes too.
+/// A spawned task's handle on the scheduler. If the runtime shuts down and drops the task, this
+/// drops the runtime's whole queue, so that its callers get an error and do not wait for ever.
 struct Task {
     scheduler: Arc<Scheduler>,
     context: Arc<Context>,
@@ -310,55 +279,57 @@ struct Task {
 }
 
 impl Task {
-    fn change_queue<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+    fn change_queue<T>(&self, change: impl FnOnce(&mut JobQueue) -> T) -> T {
         self.scheduler.change_queue(&self.context, change)
     }
 
     /// Runs batch after batch, until nothing is ready.
-    async fn run_lane(mut self) {
+    async fn run_batches(mut self) {
         let mut was_resting = false;
         loop {
-            let (batch, lines) = self.change_queue(|queue| {
-                queue.resting_lanes -= usize::from(was_resting && queue.resting_lanes > 0);
-                let (batch, lines) = queue.take(self.scheduler.max_lanes);
-                queue.lanes -= usize::from(batch.is_empty() && queue.lanes > 0);
-                (batch, lines)
+            let (batch, documents) = self.change_queue(|queue| {
+                queue.resting_batchers -= usize::from(was_resting && queue.resting_batchers > 0);
+                let (batch, documents) = queue.take_batch(self.scheduler.max_batchers);
+                queue.batchers -= usize::from(batch.is_empty() && queue.batchers > 0);
+                (batch, documents)
             });
             if batch.is_empty() {
                 self.runtime = None;
                 return;
             }
-            let name = (batch[0].request.workflow(), batch[0].request.is_create());
-            let asides = shared::run(&self.context, batch).await;
+            let id = batch[0].group();
+            let going_alone = shared::run(&self.context, batch).await;
             self.change_queue(|queue| {
-                // Both are in the order of the batch.
-                let mut asides = asides.into_iter().peekable();
-                for line in lines {
-                    match asides.next_if(|aside| aside.line == line) {
-                        Some(aside) => queue.going_alone.push(aside),
-                        None => queue.open(line),
+                // `going_alone` and `documents` are both in the order of the batch.
+                let mut going_alone = going_alone.into_iter().peekable();
+                for document in documents {
+                    match going_alone.next_if(|jobs| jobs.document == document) {
+                        Some(jobs) => queue.going_alone.push(jobs),
+                        None => queue.make_ready(document),
                     }
                 }
-                if let Some(kind) = queue.kinds.iter_mut().find(|kind| kind.name == name) {
-                    kind.batches = kind.batches.saturating_sub(1);
+                if let Some(group) = queue.groups.iter_mut().find(|group| group.id == id) {
+                    group.batches = group.batches.saturating_sub(1);
                 }
-                queue.resting_lanes += 1;
+                queue.resting_batchers += 1;
             });
             was_resting = true;
-            // The callers that were just answered get to send their next requests first.
+            // Lets the callers that were just answered send their next requests, in time for the
+            // next batch.
             tokio::task::yield_now().await;
         }
     }
 
     async fn run_alone(
         mut self,
-        Aside {
-            line,
+        AloneJobs {
+            document,
             mut jobs,
             is_held,
-        }: Aside,
+        }: AloneJobs,
     ) {
         while let Some(job) = jobs.pop_front() {
+            // A job for a held row takes one of `Context::held_row_permits` instead.
             let permit = match is_held {
                 true => None,
                 false => self.scheduler.alone_permits.acquire().await.ok(),
@@ -367,7 +338,8 @@ impl Task {
             let answer = job.settings.clone().scope(run).await;
             drop(permit);
             if let Err(error @ Error::Conflict(_)) = &answer {
-                // They have waited for the same lock, for as long.
+                // The jobs behind this one need the same lock. Those whose deadline has passed fail
+                // now, so that they do not each wait for it again.
                 while let Some(behind) = jobs.pop_front_if(|job| job.is_overdue()) {
                     behind.answer(Err(error.clone()));
                 }
@@ -379,11 +351,11 @@ impl Task {
             }
         }
         self.change_queue(|queue| {
-            let waiting = queue.lines.entry(line.clone()).or_default();
+            let waiting = queue.documents.entry(document.clone()).or_default();
             jobs.into_iter()
                 .rev()
                 .for_each(|job| waiting.push_front(job));
-            queue.open(line);
+            queue.make_ready(document);
         });
         self.runtime = None;
     }

@@ -1,4 +1,7 @@
-//! Runs a batch in one transaction, and keeps one request's trouble from the rest.
+//! Runs a batch in one transaction, in such a way that one request cannot make the others fail.
+//!
+//! An SQL error ends the whole transaction and does not say which request caused it. So a batch
+//! that fails is split and its parts are run again, until the request at fault is by itself.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -6,39 +9,41 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 
-use super::scheduler::{Aside, Job};
-use super::{read, write};
+use super::job::{AloneJobs, Job};
+use super::{waves, write};
 use crate::engine::plan::{Hooks, Plan, Stop};
 use crate::engine::request::{Answer, Request};
 use crate::store::LockWait;
 use crate::tx::Context;
 use crate::{Error, Result, Tx};
 
-/// A batch that fails is split into this many. Each level of splitting meets the trouble again,
-/// so there should be few.
+/// A batch that fails is split into this many parts. Each level of splitting costs another failed
+/// transaction, so a wide split is cheaper than halving.
 const PARTS: usize = 8;
 
 /// Answers the jobs, except for those that it returns to be run alone. The jobs for one document
 /// are next to each other, and stay in order.
-pub(super) async fn run(context: &Arc<Context>, batch: Vec<Job>) -> Vec<Aside> {
-    let mut asides = Vec::<Aside>::new();
+pub(super) async fn run(context: &Arc<Context>, batch: Vec<Job>) -> Vec<AloneJobs> {
+    let mut going_alone = Vec::<AloneJobs>::new();
     let (mut parts, mut wait) = (vec![batch], LockWait::Briefly);
     while let Some(part) = parts.pop() {
         let mut jobs: Vec<_> = part
             .into_iter()
-            .filter_map(|job| queue_behind(&mut asides, job))
+            .filter_map(|job| queue_behind(&mut going_alone, job))
             .collect();
         if jobs.is_empty() {
             continue;
         }
         let requests: Vec<_> = jobs.iter().map(|job| job.request.clone()).collect();
         let result = transact(context, &requests, wait).await;
-        // From here on the parts are waiting for one another, so none may wait for a lock.
+        // Only the first try may wait for locks. The parts run one after another, so if each of
+        // them waited, the delays would add up for the last.
         let is_first_try = std::mem::replace(&mut wait, LockWait::Never) == LockWait::Briefly;
         match result {
             Ok(answers) => (jobs.into_iter().zip(answers))
-                .for_each(|(job, answer)| settle(&mut asides, job, answer)),
-            // Neither another try nor a smaller batch could help.
+                .for_each(|(job, answer)| answer_or_set_aside(&mut going_alone, job, answer)),
+            // These errors are not caused by any one request, so neither another try nor a smaller
+            // batch could help.
             Err(
                 error @ (Error::Unavailable(_) | Error::CommitUnknown(_) | Error::NotMigrated(_)),
             ) => {
@@ -47,6 +52,8 @@ pub(super) async fn run(context: &Arc<Context>, batch: Vec<Job>) -> Vec<Aside> {
             }
             Err(error) => {
                 if error.restarts() {
+                    // On SQLite a conflict means that another writer has the whole database. A job
+                    // that has run out of time would only wait for it again.
                     let overdue = jobs
                         .extract_if(.., |job| job.is_overdue() && context.store.has_one_writer());
                     overdue.for_each(|job| job.answer(Err(error.clone())));
@@ -54,10 +61,13 @@ pub(super) async fn run(context: &Arc<Context>, batch: Vec<Job>) -> Vec<Aside> {
                         .increment(1);
                 }
                 match jobs.len() {
-                    // Only a transaction of its own shows whether the error is really the request's.
+                    // The error may come from sharing itself, such as the short lock timeout. The
+                    // job runs alone, and its caller gets whatever happens there.
                     0 | 1 => jobs
                         .into_iter()
-                        .for_each(|job| set_aside(&mut asides, job, error.restarts())),
+                        .for_each(|job| set_aside(&mut going_alone, job, error.restarts())),
+                    // A conflict is often gone a moment later, so the batch is tried whole once
+                    // more.
                     _ if is_first_try && error.restarts() => parts.push(jobs),
                     count => {
                         while !jobs.is_empty() {
@@ -70,9 +80,11 @@ pub(super) async fn run(context: &Arc<Context>, batch: Vec<Job>) -> Vec<Aside> {
             }
         }
     }
-    asides
+    going_alone
 }
 
+/// Begins a transaction, judges the requests, writes and commits. The outer error is that of the
+/// whole transaction. An inner one means that the request has written nothing.
 async fn transact(
     context: &Arc<Context>,
     requests: &[Arc<dyn Request>],
@@ -82,9 +94,9 @@ async fn transact(
     let work = async {
         let mut plan = Plan::new(&context.registry, &context.limits, Hooks::shared(context));
         plan.has_neighbours = requests.len() > 1;
-        let answers = read::judge_all(&tx, &mut plan, requests, true).await?;
-        let first = &requests[0];
-        first.hints().counts[usize::from(first.is_create())].store(plan.has_counted, Relaxed);
+        let answers = waves::judge_all(&tx, &mut plan, requests, true).await?;
+        let hint = requests[0].take_or_give_hint();
+        hint.store(plan.uses_take_or_give, Relaxed);
         let written = write::write(&tx, &mut plan).await?;
         Ok(answers
             .into_iter()
@@ -92,6 +104,7 @@ async fn transact(
             .collect::<Vec<_>>())
     };
     let answers = AssertUnwindSafe(work).catch_unwind().await;
+    // This is the COMMIT. No caller is answered before it has succeeded.
     let answers = tx
         .end(answers.unwrap_or_else(|panic| Err(Error::from_panic(panic))))
         .await??;
@@ -102,33 +115,37 @@ async fn transact(
     Ok(answers)
 }
 
-fn settle(asides: &mut Vec<Aside>, job: Job, answer: Result<Answer, Stop>) {
+fn answer_or_set_aside(going_alone: &mut Vec<AloneJobs>, job: Job, answer: Result<Answer, Stop>) {
     match answer {
         Ok(answer) => job.answer(Ok(answer)),
         Err(Stop::Failed(error)) => job.answer(Err(error)),
-        Err(Stop::Held) => set_aside(asides, job, true),
+        Err(Stop::Held) => set_aside(going_alone, job, true),
         Err(Stop::CannotShare(Some(how))) => {
             job.request.user_sql().set(Some(how));
-            set_aside(asides, job, false);
+            set_aside(going_alone, job, false);
         }
-        Err(Stop::CannotShare(None) | Stop::Unread) => set_aside(asides, job, false),
+        Err(Stop::CannotShare(None) | Stop::Unread) => set_aside(going_alone, job, false),
     }
 }
 
-fn set_aside(asides: &mut Vec<Aside>, job: Job, is_held: bool) {
-    if let Some(job) = queue_behind(asides, job) {
-        asides.push(Aside {
-            line: job.line(),
+fn set_aside(going_alone: &mut Vec<AloneJobs>, job: Job, is_held: bool) {
+    if let Some(job) = queue_behind(going_alone, job) {
+        going_alone.push(AloneJobs {
+            document: job.address(),
             jobs: [job].into(),
             is_held,
         });
     }
 }
 
-/// Gives the job back, unless the one before it is for the same document and has been set aside.
-fn queue_behind(asides: &mut [Aside], job: Job) -> Option<Job> {
-    match asides.last_mut().filter(|aside| aside.line == job.line()) {
-        Some(aside) => aside.jobs.push_back(job),
+/// If the previous job for the same document has been set aside, puts this one behind it, which
+/// keeps the document's jobs in order. Otherwise it gives the job back.
+fn queue_behind(going_alone: &mut [AloneJobs], job: Job) -> Option<Job> {
+    match going_alone
+        .last_mut()
+        .filter(|last| last.document == job.address())
+    {
+        Some(last) => last.jobs.push_back(job),
         None => return Some(job),
     }
     None

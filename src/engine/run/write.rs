@@ -1,4 +1,5 @@
-//! Writes a plan: the new documents first, and then everything else together.
+//! Writes a plan. New documents are inserted first, because their history and receipts need the ids
+//! that the database gives them. Everything else is then sent together.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,8 @@ use crate::store::documents::AnyRow;
 use crate::store::{Assumptions, Session, Writes};
 use crate::{Error, Result, Tx};
 
-/// Up to this many changes to one row are cheaper to write than to ask whether they can be merged.
+/// Up to this many changes to one row are written one by one. That is cheaper than asking the
+/// catalog whether they can be merged into one UPDATE.
 const FEW_CHANGES: usize = 4;
 
 #[derive(Default)]
@@ -25,7 +27,7 @@ pub(super) struct Written {
 }
 
 impl Written {
-    /// Gives a create its row.
+    /// Replaces a create's placeholder answer with the row that was inserted.
     pub fn complete(&self, answer: Answer) -> Answer {
         match answer {
             Answer::Inserting(index) => Answer::Inserted(self.rows[index].clone()),
@@ -45,7 +47,8 @@ impl Written {
     }
 }
 
-/// After an error nothing may commit, since a part may have been written.
+/// Writes the plan. Any error breaks the session, so that a plan that is partly written cannot
+/// commit.
 pub(super) async fn write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
     let written = try_write(tx, plan).await;
     written.map_err(|error| {
@@ -64,10 +67,13 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
     if plan.has_neighbours {
         written.rows = insert_in_sets(tx, &new).await?;
     }
+    // A request that has the transaction to itself inserts its documents one by one, since their
+    // hooks may run SQL and must see the earlier ones.
     let mut changes_sent = 0;
     for (index, document) in new.iter_mut().enumerate() {
         if !plan.has_neighbours {
-            // An earlier change to the same table may be what makes room for it in a unique index.
+            // An update that was planned before this insert may free a value in a unique index that
+            // the new row needs, so it is sent first.
             let earlier = ..document.changes_before().saturating_sub(changes_sent);
             if plan.writes.rows[earlier]
                 .iter()
@@ -94,6 +100,8 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
                 .try_without_sql(async |tx| document.after_save(&*row, tx).await)
             {
                 Ok(Some(saved)) => saved?,
+                // The row is already inserted, so the whole batch has to be rolled back. The hint
+                // makes such creates go alone from now on.
                 _ => {
                     document.hints().after_save_runs_sql.store(true, Relaxed);
                     return Err(Error::Conflict(
@@ -103,6 +111,8 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
             },
         };
     }
+    // Work that encloses this request names these documents in its receipt. A batch is never
+    // enclosed.
     if !session.is_shared() {
         let moved = plan
             .writes
@@ -127,8 +137,9 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
     Ok(written)
 }
 
-/// Every request's first new document, table by table, then every request's second, and so on.
-/// Gives the rows in `new`'s order.
+/// Inserts every request's first new document, with a statement for each table, then every
+/// request's second, and so on. That keeps each request's own inserts in order. Gives the rows in
+/// the order of `new`.
 async fn insert_in_sets(tx: &Tx, new: &[Box<dyn NewDocument>]) -> Result<Vec<Arc<dyn AnyRow>>> {
     let mut rows = vec![None; new.len()];
     let mut order: Vec<_> = (0..new.len()).collect();
@@ -172,14 +183,16 @@ async fn assumptions(session: &Session, plan: &mut Plan<'_>) -> Result<Assumptio
         if plan.has_neighbours && cached.triggers_are_assumed {
             assumed.without_triggers.push(cached.table.clone());
         }
-        // One row of a command can be changed by the trigger of another.
+        // A trigger on one of the command's rows may change another, so with triggers the rows are
+        // written one at a time, in order.
         if !plan.has_neighbours && !changes.is_empty() && changes.len() + new.len() > 1 {
             assumed.is_ordered |= match cached.has_triggers.get() {
                 Some(&has_triggers) => has_triggers,
                 None => cached.table.read_triggers(session).await?,
             };
         }
-        // One transition may be what makes room for the next in a unique index.
+        // One transition may free a value in a unique index that the next needs, so their order
+        // matters too.
         let transitions = changes.iter().filter(|change| {
             Arc::ptr_eq(&change.table, &cached.table)
                 && change.cells.iter().any(|cell| cell.0 == Role::Set)

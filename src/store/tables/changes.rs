@@ -82,8 +82,9 @@ impl RowChange {
         self.cells.extend(guards);
     }
 
-    /// Takes in the next change to the same row, if nobody could tell that the row in between was
-    /// never written: nothing checks the columns that change, and no value of theirs can be refused.
+    /// Merges the next change to the same row into this one, if skipping the version in between can
+    /// make no difference: no constraint checks the columns that change, and the database cannot
+    /// refuse their values.
     fn absorb(&mut self, next: &mut Self, shape: &Shape) -> bool {
         let can_skip =
             |((role, column, value), later): (&(Role, usize, Value), &(Role, usize, Value))| {

@@ -62,7 +62,8 @@ pub(crate) async fn tallies(
     Ok(checkpoints.into_iter().flat_map(with_document).collect())
 }
 
-/// Goes with any deletion of these documents' history.
+/// Must be called whenever these documents' history is deleted, or a checkpoint would count rows
+/// that are gone.
 pub(super) async fn delete(session: &Session, workflow: &str, documents: &[&str]) -> Result<()> {
     let delete = summaries::delete(session.dialect, &name(workflow), documents);
     session.execute(delete).await.map(drop)

@@ -232,7 +232,8 @@ pub(crate) fn lease(
     Some(update)
 }
 
-/// Starts a SELECT by queue and due time. The literal bound admits the partial index.
+/// Starts a SELECT by queue and due time. The bound is written as a literal, because the planner
+/// cannot use the partial index for a parameter.
 pub(super) fn by_time(dialect: &dyn Dialect, list: &str) -> Sql {
     let table = dialect.through(TABLE, "onceflow_due_time");
     sql!(format!("SELECT {list} FROM {table} WHERE due_micros >= 0"))

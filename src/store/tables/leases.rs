@@ -183,10 +183,11 @@ pub(crate) async fn assign(
     session.execute(assign).await.map(drop)
 }
 
-/// Locks a fence's row until the transaction ends, puts `owner` in it, and gives the one who was
-/// there, or an empty text. The row holds both, so that one statement can write and tell.
+/// Locks a fence's row until the transaction ends, writes `owner` in it, and returns the previous
+/// owner, or an empty text. The row keeps both owners, so that one statement can write the new one
+/// and return the old.
 ///
-/// `None` means that another passed the fence during the time for which `owner` has `held` the lock.
+/// `None` means that another owner passed the fence while `owner` believed that it `held` the lock.
 pub(crate) async fn pass_fence(
     session: &Session,
     id: &LeaseId,
@@ -220,7 +221,8 @@ pub(crate) async fn pass_fence(
     if traits.has_on_conflict {
         pass.push(" RETURNING owner");
     } else if session.execute(pass).await? == 1 {
-        // An update counts as two rows.
+        // MySQL counts an upsert that updates as two rows, so this was an insert and there is no
+        // previous owner.
         return Ok(Some(String::new()));
     } else {
         let lock = sql!(session.dialect.lock(Lock::Wait));

@@ -22,7 +22,7 @@ const COLUMNS: &[&str; 7] = &[
     "at_micros",
     "documents",
 ];
-/// A replay needs all but the documents.
+/// How many of `COLUMNS` a replay reads: all but `documents`.
 const TO_REPLAY: usize = 6;
 
 /// Who asks, and their id for this request. Each part is 1 to 255 bytes, compared exactly.
@@ -54,8 +54,8 @@ impl Key {
 
 pub(crate) type Fingerprint = [u8; 32];
 
-/// The `body` of a receipt that has no other. Format 1 left it empty, and its fingerprints spelled
-/// some requests in another way.
+/// What `body` holds when there is no HTTP body, to show that the receipt is in format 2. Format 1
+/// left it empty, and computed some fingerprints differently.
 pub(crate) const FORMAT_2: &[u8] = b"2";
 
 /// The `result` and `body` of a receipt whose result has been erased. No other receipt has both.
@@ -239,7 +239,8 @@ pub(crate) async fn claim(
     Ok(found.remove(key).map_or(Claim::Held, Claim::Spent))
 }
 
-/// All of a database's schemas share these numbers, and their keys must not hold each other up.
+/// The number of the key's advisory lock. Such locks are shared by the whole database, so the
+/// schema is part of the number, or one tenant's key could block another's.
 fn lock_number(session: &Session, key: &Key) -> i64 {
     let hash = Sha256::new()
         .chain_update(session.schema().unwrap_or_default())

@@ -14,7 +14,8 @@ use crate::store::dialect::WaitLimit;
 use crate::store::{Row, Session, Store, leases, lost_race, sql};
 use crate::{Error, Result};
 
-/// Where a limit covers more than the wait, this leaves a moment for the rest.
+/// The shortest limit that is set. Some limits cover the whole statement and not only its wait, so
+/// they must leave time for its work.
 const LEAST_WAIT: Duration = Duration::from_millis(50);
 
 pub(crate) fn primary_key<E: EntityTrait>() -> impl Iterator<Item = E::Column> {
@@ -153,7 +154,8 @@ pub(crate) async fn lock<E: EntityTrait>(
     if !session.dialect.traits().is_cluster {
         return lock_on_this_node::<E>(session, rows, shared, wait).await;
     }
-    // A mark cannot be shared.
+    // On a cluster the rows are also marked, and two transactions that mark a row conflict. So the
+    // lock is always exclusive there.
     let locked = lock_on_this_node::<E>(session, rows, false, wait).await?;
     let id = |row: &E::Model| primary_key::<E>().map(|column| row.get(column)).collect();
     let ids = locked.iter().map(id).collect();

@@ -20,7 +20,7 @@ const COLUMNS: &[&str; 5] = &[
 /// A document with no row has the default.
 #[derive(Clone)]
 pub(crate) struct Summary {
-    /// Of the status reports that were applied or already done.
+    /// The highest sequence number among the status reports that were applied or already done.
     pub highest_sequence: i64,
     /// The history that has been pruned.
     pub edges: Vec<Tally>,

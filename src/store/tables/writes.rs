@@ -77,6 +77,8 @@ enum Check {
 }
 
 impl Writes {
+    /// Sends the checks, the rows of onceflow's own tables and the guarded updates, in one round
+    /// trip where the database allows. It then checks each statement's count of rows.
     pub async fn send(mut self, session: &Session, assumed: &Assumptions, now: i64) -> Result<()> {
         let dialect = session.dialect;
         if dialect.traits().is_cluster {
@@ -96,6 +98,8 @@ impl Writes {
                 Check::NoTriggers(table.clone()),
             );
         }
+        // A new document must have no history. If it has, its id belonged to a deleted row, whose
+        // records would be taken for its own.
         let mut created = BTreeMap::<_, Vec<_>>::new();
         for (workflow, document) in &self.created {
             created.entry(*workflow).or_default().push(&**document);
@@ -138,7 +142,10 @@ impl Writes {
             .map_or(Ok(()), |error| Err(session.break_with(error)))
     }
 
-    /// A row lock does not cross a cluster's nodes, and nor does an update that changes nothing.
+    /// On a cluster, makes this transaction conflict with any other that changes the same rows. Row
+    /// locks hold on one node only, and nodes detect a conflict only if both transactions really
+    /// alter a row. A version that is counted up ensures that, and other rows get a mark in the
+    /// lease table.
     async fn mark_rows(&self, session: &Session) -> Result<()> {
         let mut unaltered = BTreeMap::<_, Vec<_>>::new();
         let is_counted_up = |change: &&RowChange| {
@@ -174,6 +181,8 @@ impl Writes {
     }
 }
 
+/// Groups the changes into rounds. Those of one round can be written together, and each round
+/// follows the one before.
 fn rounds(rows: Vec<RowChange>, assumed: &Assumptions) -> Vec<Vec<RowChange>> {
     if !assumed.is_ordered {
         return changes::into_rounds(rows, |table| assumed.shape_of(table));

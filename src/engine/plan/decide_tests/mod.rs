@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use sea_orm::{DeriveActiveEnum, EnumIter};
 
+use super::cache::Undecided;
 use super::cache::{Memory, Need};
-use super::decide::{Decision, Document, Undecided, decide};
+use super::decide::{Decision, Document, decide};
 use crate::engine::command::{Action, Command, Options};
 use crate::engine::{Engine, Step, Workflow};
 use crate::store::history::{Cause, Tally};
