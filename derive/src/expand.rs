@@ -86,7 +86,8 @@ pub fn stub(input: &DeriveInput, event_path: Option<Path>, error: &syn::Error) -
 fn module() -> TokenStream {
     let name = match crate_name("onceflow") {
         Ok(FoundCrate::Name(name)) => name,
-        // `Itself` is also the answer in onceflow's tests and examples, where `crate` is wrong.
+        // onceflow's own tests and examples also get `Itself`, and there `crate` would name the
+        // wrong crate.
         Ok(FoundCrate::Itself) | Err(_) => "onceflow".to_owned(),
     };
     let name = format_ident!("{name}");

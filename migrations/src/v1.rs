@@ -129,7 +129,8 @@ const TABLES: &[Table] = &[
             ("at_micros", Int),
         ],
         primary_key: "document, queue",
-        // Partial, so that no planner picks it for a look-up by primary key.
+        // The index is partial, so that the query planner cannot pick it for a look-up by primary
+        // key.
         indexes: &[Index {
             name: "onceflow_due_time",
             columns: "queue, due_micros",

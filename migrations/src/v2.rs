@@ -22,7 +22,7 @@ const LEASES: Table = Table {
         ("expires_micros", Int),
     ],
     primary_key: "scope, kind, name",
-    // Partial, so that no planner picks it for a look-up by primary key.
+    // The index is partial, so that the query planner cannot pick it for a look-up by primary key.
     indexes: &[Index {
         name: "onceflow_leases_expiry",
         columns: "expires_micros",

@@ -9,7 +9,7 @@ use tracing::Span;
 
 use super::command::{Action, Command, Options, Origin};
 use super::plan::Judged;
-use super::report::Report;
+use super::telemetry::CommandTelemetry;
 use super::{Engine, IdOf, OutcomeOf, Runner, Workflow, run};
 use crate::store::DocumentId;
 use crate::tx::{Trace, ambient_metadata};
@@ -162,7 +162,9 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
         self.metadata("who", who).metadata("why", why)
     }
 
-    /// On the pool this queues the command before it returns, which fixes its order.
+    /// Sends the command. On the pool it is queued before this returns, so commands for one
+    /// document run in the order in which they were started, even if their futures are polled in
+    /// another.
     pub(crate) fn start(self) -> BoxFuture<'a, Result<OutcomeOf<W>>> {
         const {
             assert!(
@@ -172,7 +174,8 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
         }
         match &self.via {
             Via::Pool(runner) => {
-                let (runner, report) = (runner.clone(), Report::start(self.action.name()));
+                let (runner, telemetry) =
+                    (runner.clone(), CommandTelemetry::start(self.action.name()));
                 let (mut span, limits) = (Span::none(), &runner.context.limits);
                 let submitted = self.document.and_then(|document| {
                     Trace::ambient().inspect(|trace| trace.add(W::NAME, &document.text));
@@ -180,11 +183,12 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
                         Command::new(runner.engine, limits, document, self.action, self.options)?;
                     span = command.span.clone();
                     let span = span.clone();
-                    // It is reported as it is answered, since its caller may have stopped waiting.
+                    // The scheduler's task records the result, because the caller may have stopped
+                    // waiting.
                     runner
                         .scheduler
                         .submit(&runner.context, Arc::new(command), move |answer| {
-                            report.finish::<W>(
+                            telemetry.finish::<W>(
                                 &span,
                                 answer.map(|answer| Judged::<W>::of(answer).outcome),
                             )
@@ -193,7 +197,7 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
                 match submitted {
                     Ok(outcome) => Box::pin(outcome),
                     Err(error) => {
-                        Box::pin(std::future::ready(report.finish::<W>(&span, Err(error))))
+                        Box::pin(std::future::ready(telemetry.finish::<W>(&span, Err(error))))
                     }
                 }
             }
@@ -202,8 +206,9 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
     }
 
     async fn run_in(self, tx: &Tx) -> Result<OutcomeOf<W>> {
-        let (context, report) = (tx.context(), Report::start(self.action.name()));
-        // `apply` and an HTTP handler are given the same type, so only here can they be told apart.
+        let (context, telemetry) = (tx.context(), CommandTelemetry::start(self.action.name()));
+        // A command from `apply` needs no owner, and one from other code does. Both are sent
+        // through a `Tx`, so this check cannot be made at compile time.
         if W::OWNER.is_some() && !self.is_for_anyone && tx.documents_being_applied().is_empty() {
             return Err(Error::NeedsOwner { workflow: W::NAME });
         }
@@ -224,12 +229,14 @@ impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
                 true => self.accepts_refusal,
                 false => self.accepts_unspent,
             };
+            // The caller might ignore this outcome and go on as if the command had been applied, so
+            // the enclosing work is kept from committing.
             if !is_accepted && !judged.lets_work_go_on() {
                 tx.object_to_outcome(W::NAME, judged.outcome.kind(), judged.outcome.is_parked());
             }
             judged.outcome
         });
-        report.finish::<W>(&span, outcome)
+        telemetry.finish::<W>(&span, outcome)
     }
 }
 

@@ -12,11 +12,11 @@ mod fire;
 pub(crate) mod nested;
 mod outcome;
 pub(crate) mod plan;
-mod report;
 pub(crate) mod request;
 mod run;
 mod step;
 pub(crate) mod stored_event;
+mod telemetry;
 mod workflow;
 
 use std::sync::Arc;

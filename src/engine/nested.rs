@@ -8,7 +8,7 @@ use super::command::{Action, Command, Scheduling};
 use super::create::Create;
 use super::fire::{Via, document_id};
 use super::plan::Judged;
-use super::report::Report;
+use super::telemetry::CommandTelemetry;
 use super::{ActiveOf, Engine, EventOf, Fire, IdOf, Outcome, RowOf, Workflow, run};
 use crate::store::{Assumptions, Writes};
 use crate::tx::EncodedMetadata;
@@ -123,10 +123,10 @@ pub(crate) trait Unattended: Send + Sync {
 impl<W: Workflow> Unattended for Command<W> {
     fn run_in(self: Arc<Self>, tx: &Tx) -> BoxFuture<'_, Result<Option<String>>> {
         Box::pin(async move {
-            let report = Report::start(self.action.name());
+            let telemetry = CommandTelemetry::start(self.action.name());
             let judged = run::nested(tx, self.clone()).await;
             let outcome = judged.map(|answer| Judged::<W>::of(answer).outcome);
-            Ok(match report.finish::<W>(&self.span, outcome)? {
+            Ok(match telemetry.finish::<W>(&self.span, outcome)? {
                 outcome if self.is_used_up_by(outcome.kind()) || outcome.is_parked() => None,
                 Outcome::Refused { reason, .. } => Some(format!("refused: {reason:?}")),
                 outcome => Some(<&str>::from(outcome.kind()).replace('_', " ")),

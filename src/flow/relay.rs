@@ -54,20 +54,22 @@ impl Handler for Relay {
         }
         let work = |claim: Claim| {
             let loaded = effects.remove(&claim.entry.document).unwrap_or_default();
-            Run::new(self.clone(), claim).deliver_all(loaded).boxed()
+            ClaimedEffects::new(self.clone(), claim)
+                .deliver_all(loaded)
+                .boxed()
         };
         Ok(claims.into_iter().map(work).collect())
     }
 }
 
 /// The work on one claim. Its rarer steps are boxed, which keeps the future of each claim small.
-struct Run {
+struct ClaimedEffects {
     relay: Arc<Relay>,
     claim: Claim,
     report: Report,
 }
 
-impl Run {
+impl ClaimedEffects {
     fn new(relay: Arc<Relay>, claim: Claim) -> Self {
         let first_try_micros = Some(claim.entry.first_try_micros);
         let report = Report {
@@ -287,18 +289,18 @@ impl Run {
         // The document is locked before its row in the queue, as in every command.
         let commit = async |tx: &Tx| {
             if let Some(why) = command.clone().run_in(tx).await? {
-                return Err(Stopped(ClaimEnd::Dead(format!(
+                return Err(EndClaim(ClaimEnd::Dead(format!(
                     "its handler's command was {why}"
                 ))));
             }
             match claim.complete(tx.session(), report).await? {
                 true => Ok(()),
-                false => Err(Stopped(ClaimEnd::Done)),
+                false => Err(EndClaim(ClaimEnd::Done)),
             }
         };
         match Tx::run(&self.relay.context, commit).await {
             Ok(()) => ClaimEnd::AlreadyStored,
-            Err(Stopped(end)) => {
+            Err(EndClaim(end)) => {
                 self.report = before;
                 end
             }
@@ -312,7 +314,7 @@ impl Run {
             self.claim
                 .lock(tx.session())
                 .await?
-                .ok_or(Stopped(ClaimEnd::Done))?;
+                .ok_or(EndClaim(ClaimEnd::Done))?;
             Ok(outbox::set_guarantee(
                 tx.session(),
                 &self.relay.channel,
@@ -323,14 +325,14 @@ impl Run {
         };
         Tx::run(&self.relay.context, mark)
             .await
-            .map_err(|Stopped(end)| end)
+            .map_err(|EndClaim(end)| end)
     }
 }
 
 /// Rolls a transaction back, and says how the claim ends.
-struct Stopped(ClaimEnd);
+struct EndClaim(ClaimEnd);
 
-impl From<Error> for Stopped {
+impl From<Error> for EndClaim {
     fn from(error: Error) -> Self {
         Self(ClaimEnd::failed(error))
     }

@@ -17,7 +17,7 @@ pub(crate) const DEFAULT_TERM: Duration = Duration::from_secs(10);
 
 const SLOW_TAKE: Duration = Duration::from_millis(100);
 
-pub(crate) enum Taking {
+pub(crate) enum TakeResult {
     Won(Held),
     Held,
     Done,
@@ -41,7 +41,7 @@ pub(crate) struct Lease {
 }
 
 impl Held {
-    pub async fn take(leases: &Leases, id: LeaseId, term: Duration) -> Result<Taking> {
+    pub async fn take(leases: &Leases, id: LeaseId, term: Duration) -> Result<TakeResult> {
         Self::take_as(leases, id, new_owner(), term).await
     }
 
@@ -52,7 +52,7 @@ impl Held {
         id: LeaseId,
         term: Duration,
         limit: Duration,
-    ) -> Result<Taking> {
+    ) -> Result<TakeResult> {
         if leases.0.context().is_none() {
             return Self::take(leases, id, term).await;
         }
@@ -76,7 +76,7 @@ impl Held {
             () = refused => {
                 // It may still win, and then dropping its result releases the lease.
                 drop(tokio::spawn(taking));
-                Ok(Taking::Held)
+                Ok(TakeResult::Held)
             }
         }
     }
@@ -86,19 +86,19 @@ impl Held {
         id: LeaseId,
         owner: String,
         term: Duration,
-    ) -> Result<Taking> {
+    ) -> Result<TakeResult> {
         check_term("the milliseconds of a lease", term)?;
         let mut sent = Instant::now();
         match leases.0.take(&id, &owner, term).await? {
             Grant::Won => {}
-            Grant::Held => return Ok(Taking::Held),
-            Grant::Done => return Ok(Taking::Done),
+            Grant::Held => return Ok(TakeResult::Held),
+            Grant::Done => return Ok(TakeResult::Done),
         }
         // After a wait for a connection, there is no telling how much of the term is left.
         if sent.elapsed() > term / 3 {
             sent = Instant::now();
             if !leases.0.renew(&id, &owner, term).await? {
-                return Ok(Taking::Held);
+                return Ok(TakeResult::Held);
             }
         }
         let lease = Arc::new(Lease {
@@ -109,7 +109,7 @@ impl Held {
             term,
             confirmed: Mutex::new(sent),
         });
-        Ok(Taking::Won(Self {
+        Ok(TakeResult::Won(Self {
             renewal: tokio::spawn(lease.clone().keep()).abort_handle(),
             lease,
             ended: false,
@@ -123,7 +123,8 @@ impl Held {
         released
     }
 
-    /// Leaves the lease to [`DONE`] for `keep`. The work was done even if the lease was lost.
+    /// Records that the work is done, by giving the lease to the owner [`DONE`] for `keep`. It does
+    /// so even if the lease was lost, since the work has happened either way.
     pub async fn finish(mut self, keep: Duration) -> Result<()> {
         let Lease { leases, id, .. } = &*self.lease;
         leases.0.assign(id, DONE, keep).await?;
@@ -150,7 +151,8 @@ impl Lease {
         *locked(&self.confirmed) + self.term
     }
 
-    /// The clock answers for a process that has just woken, before its renewal has run.
+    /// This checks the clock too, because a process that was paused may get here before its renewal
+    /// task has noticed the loss.
     pub fn is_lost(&self) -> bool {
         if Instant::now() >= self.deadline() {
             self.lost.cancel();
@@ -158,7 +160,7 @@ impl Lease {
         self.lost.is_cancelled()
     }
 
-    /// Gives the signal, and the error for the caller.
+    /// Tells whoever waits on `lost`, and gives the error for the caller.
     pub fn lose(&self) -> Error {
         self.lost.cancel();
         Error::LockLost

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use super::Leases;
-use super::held::{DEFAULT_TERM, Held, Taking};
+use super::held::{DEFAULT_TERM, Held, TakeResult};
 use crate::store::leases::{self, Kind, LeaseId};
 use crate::tx::backoff;
 use crate::{Error, Result, Tx};
@@ -65,7 +65,8 @@ impl Locks {
                 name: name.to_owned(),
             };
             let limit = wait.saturating_sub(started.elapsed());
-            if let Taking::Won(held) = Held::take_within(&self.leases, id, self.term, limit).await?
+            if let TakeResult::Won(held) =
+                Held::take_within(&self.leases, id, self.term, limit).await?
             {
                 let (won, predecessor) = (Instant::now(), OnceLock::new());
                 return Ok(Lock {

@@ -10,7 +10,7 @@ mod stores;
 mod tokens;
 
 #[cfg(feature = "http")]
-pub(crate) use held::{DEFAULT_TERM, Held, Taking};
+pub(crate) use held::{DEFAULT_TERM, Held, TakeResult};
 pub use locks::{Lock, Locks};
 pub use seen::{Seen, SeenSet};
 pub use stores::Leases;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use super::Leases;
-use super::held::{DEFAULT_TERM, Held, Taking};
+use super::held::{DEFAULT_TERM, Held, TakeResult};
 use super::stores::check_term;
 use crate::store::leases::{self, DONE, Grant, Kind, LeaseId};
 use crate::{Error, Result, Tx};
@@ -81,9 +81,9 @@ impl SeenSet {
         work: impl AsyncFnOnce() -> Result<T, E>,
     ) -> Result<Seen<T>, E> {
         let held = match Held::take(&self.leases, self.id(id)?, self.term).await? {
-            Taking::Won(held) => held,
-            Taking::Held => return Err(Error::InFlight.into()),
-            Taking::Done => return Ok(Seen::Duplicate),
+            TakeResult::Won(held) => held,
+            TakeResult::Held => return Err(Error::InFlight.into()),
+            TakeResult::Done => return Ok(Seen::Duplicate),
         };
         let result = work().await;
         match result {

@@ -170,7 +170,8 @@ impl Tokens {
         };
         let keyed = Keyed::for_request(key, request)?;
         let once = keyed.run(context, guarded).await?;
-        // Another store cannot roll back, so the receipt spends the token and this only tidies.
+        // A store outside the database cannot roll back with the transaction. So it is the receipt
+        // that spends the token, and deleting it from the store only cleans up.
         if !is_sql && !once.is_replay {
             _ = self.leases.0.spend(&id, None).await;
         }

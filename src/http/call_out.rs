@@ -8,7 +8,7 @@ use super::admitted::Admitted;
 use super::extract::DownstreamKey;
 use super::reply::{self, Reply};
 use super::service::Inner;
-use crate::guard::{Held, Leases, Taking};
+use crate::guard::{Held, Leases, TakeResult};
 use crate::store::leases::{Kind, LeaseId};
 use crate::store::{Session, receipts};
 use crate::tx::Trace;
@@ -26,16 +26,17 @@ pub(super) async fn run(
         name: request.key.seq.clone(),
     };
     let taking = Held::take(leases, id, term).await;
-    // Only a look after the lease is won can be sure that the last holder stored nothing.
+    // The receipt is read after the lease is taken. Read earlier, it could miss a response that the
+    // previous holder stored just before releasing the lease.
     let replay = request.find_replay().await;
-    let Ok(Taking::Won(held)) = taking else {
+    let Ok(TakeResult::Won(held)) = taking else {
         return replay?.ok_or_else(|| taking.err().unwrap_or(Error::InFlight));
     };
     let response = match replay.transpose() {
         Some(replay) => replay,
         None => handle(inner, request).await,
     };
-    // An unreleased lease runs out.
+    // If the release fails, the lease expires by itself.
     _ = held.release().await;
     response
 }

@@ -53,7 +53,8 @@ impl<S: Sync> FromRequestParts<S> for RequestKey {
 pub struct DownstreamKey(pub String);
 
 impl DownstreamKey {
-    /// Leaves out the content: a changed retry after a crash must not become a second charge.
+    /// Depends on the key alone and not on the request's content, so that a changed retry after a
+    /// crash cannot become a second charge.
     pub(super) fn of(key: &Key) -> Self {
         let digest = fingerprint::of(["downstream", &key.source, &key.seq]);
         let id = uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index]));

@@ -11,7 +11,7 @@ use crate::Key;
 
 /// Where a request carries its key.
 #[derive(Clone, Debug)]
-pub(super) enum Place {
+pub(super) enum KeyLocation {
     Header(HeaderName),
     /// A JSON pointer into the body.
     Field(String),
@@ -24,7 +24,7 @@ pub(super) fn scoped(scope: &str, seq: String) -> Key {
 }
 
 pub(super) fn in_header(request: &Parts, header: &HeaderName) -> Result<String, Problem> {
-    // An id that this server made is new on every try, so it would stop nothing.
+    // A request id that this server generated differs on every retry, so it is useless as a key.
     let is_ours = header == request_id::HEADER && request.extensions.get::<MadeHere>().is_some();
     let mut keys = (request.headers.get_all(header).iter())
         .filter(|_| !is_ours)

@@ -15,8 +15,8 @@ use tower::{Layer, Service};
 use tracing::Instrument;
 
 use super::admitted::Admitted;
-use super::content::{self, Unread};
-use super::key::{self, Place};
+use super::content::{self, BodyError};
+use super::key::{self, KeyLocation};
 use super::problem::Problem;
 use super::service::{Inner, ResponseFuture, call};
 use super::{call_out, pass_key, transact};
@@ -60,7 +60,7 @@ pub struct IdempotencyLayer {
     context: Arc<Context>,
     scope: Arc<Scope>,
     challenge: HeaderValue,
-    key: Place,
+    key: KeyLocation,
     max_body_bytes: usize,
     mode: Mode,
     is_webhook: bool,
@@ -88,7 +88,7 @@ impl IdempotencyLayer {
             context: flow.context.clone(),
             scope: Arc::new(scope),
             challenge: HeaderValue::from_static("Bearer"),
-            key: Place::Header(HeaderName::from_static("idempotency-key")),
+            key: KeyLocation::Header(HeaderName::from_static("idempotency-key")),
             max_body_bytes: flow.context.limits.payload_bytes,
             mode: Mode::Transaction,
             is_webhook: false,
@@ -101,7 +101,7 @@ impl IdempotencyLayer {
     /// `Idempotency-Key`.
     #[must_use]
     pub fn key_header(mut self, header: HeaderName) -> Self {
-        self.key = Place::Header(header);
+        self.key = KeyLocation::Header(header);
         self
     }
 
@@ -119,7 +119,7 @@ impl IdempotencyLayer {
             pointer.starts_with('/'),
             "write the JSON pointer as `/{pointer}`"
         );
-        self.key = Place::Field(pointer);
+        self.key = KeyLocation::Field(pointer);
         self
     }
 
@@ -185,8 +185,10 @@ impl IdempotencyLayer {
 
     async fn admit(&self, parts: Parts, body: Body, scope: &str) -> Result<Admitted, Problem> {
         let (seq, body) = match &self.key {
-            Place::Header(header) => (key::in_header(&parts, header)?, self.read(body).await?),
-            Place::Field(pointer) => {
+            KeyLocation::Header(header) => {
+                (key::in_header(&parts, header)?, self.read(body).await?)
+            }
+            KeyLocation::Field(pointer) => {
                 let body = self.read(body).await?;
                 (key::in_field(&body, pointer)?, body)
             }
@@ -203,11 +205,11 @@ impl IdempotencyLayer {
     async fn read(&self, body: Body) -> Result<Bytes, Problem> {
         let limit = self.max_body_bytes;
         content::read(body, limit).await.map_err(|why| match why {
-            Unread::TooLarge => {
+            BodyError::TooLarge => {
                 let detail = format!("the body is over the limit of {limit} bytes");
                 Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
             }
-            Unread::Broken => {
+            BodyError::Broken => {
                 let detail = "the body could not be read to its end";
                 Problem::new(StatusCode::BAD_REQUEST, "body_unreadable", detail)
             }
@@ -257,7 +259,7 @@ impl IdempotencyLayer {
         if !locked(&self.running).insert(key.clone()) {
             return request.find_replay().await?.ok_or(Error::InFlight);
         }
-        let _running = Running(&self.running, key);
+        let _running = InFlightGuard(&self.running, key);
         match &self.mode {
             Mode::CallingOut(leases) => call_out::run(inner, &request, leases, self.term).await,
             _ => transact::run(inner, &request).await,
@@ -265,9 +267,9 @@ impl IdempotencyLayer {
     }
 }
 
-struct Running<'a>(&'a Mutex<HashSet<Key>>, &'a Key);
+struct InFlightGuard<'a>(&'a Mutex<HashSet<Key>>, &'a Key);
 
-impl Drop for Running<'_> {
+impl Drop for InFlightGuard<'_> {
     fn drop(&mut self) {
         locked(self.0).remove(self.1);
     }

@@ -6,7 +6,7 @@ use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 
-use super::content::{self, Unread};
+use super::content::{self, BodyError};
 use super::outcome::Reported;
 use crate::store::receipts::Stored;
 use crate::{Error, OutcomeKind, Result, json};
@@ -88,10 +88,10 @@ impl Reply {
     pub async fn read(response: Response, limit: usize) -> Result<Self> {
         let (parts, body) = response.into_parts();
         let body = content::read(body, limit).await.map_err(|why| match why {
-            Unread::TooLarge => Error::Misuse(format!(
+            BodyError::TooLarge => Error::Misuse(format!(
                 "a reply is over {limit} bytes, which is the limit `payload_bytes`"
             )),
-            Unread::Broken => Error::Encoding("a reply's body failed part-way".into()),
+            BodyError::Broken => Error::Encoding("a reply's body failed part-way".into()),
         })?;
         let latin1 =
             |value: &HeaderValue| value.as_bytes().iter().map(|&b| char::from(b)).collect();

@@ -51,8 +51,8 @@ enum Scheme {
     Stripe,
 }
 
-/// What a request's headers claim.
-struct Claim<'a> {
+/// What a request's headers say of its signature. None of it has been verified yet.
+struct SignatureHeaders<'a> {
     /// Stripe has its event's id in the body instead.
     id: Option<&'a str>,
     timestamp: &'a str,
@@ -115,9 +115,11 @@ impl WebhookSecret {
         body: &[u8],
     ) -> Result<String, &'static str> {
         let claim = match self.scheme {
-            Scheme::Standard => Claim::standard(headers)
+            Scheme::Standard => SignatureHeaders::standard(headers)
                 .ok_or("it needs `webhook-id`, `webhook-timestamp` and `webhook-signature`")?,
-            Scheme::Stripe => Claim::stripe(headers).ok_or("it needs `Stripe-Signature`")?,
+            Scheme::Stripe => {
+                SignatureHeaders::stripe(headers).ok_or("it needs `Stripe-Signature`")?
+            }
         };
         let mut mac = self.mac.clone();
         for part in claim.id.into_iter().chain([claim.timestamp]) {
@@ -142,7 +144,7 @@ impl WebhookSecret {
     }
 }
 
-impl<'a> Claim<'a> {
+impl<'a> SignatureHeaders<'a> {
     fn standard(headers: &'a HeaderMap) -> Option<Self> {
         let signatures = text(headers, "webhook-signature")?.split_whitespace();
         Some(Self {
@@ -173,10 +175,10 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 fn id_in(body: &[u8]) -> Option<String> {
     #[derive(serde::Deserialize)]
-    struct Event {
+    struct BodyWithId {
         id: String,
     }
-    Some(serde_json::from_slice::<Event>(body).ok()?.id)
+    Some(serde_json::from_slice::<BodyWithId>(body).ok()?.id)
 }
 
 impl std::fmt::Debug for WebhookSecret {

@@ -33,33 +33,35 @@ pub(super) async fn run(inner: impl Inner, request: &Admitted) -> Result<Respons
 
 async fn run_once(inner: impl Inner, request: &Admitted, keyed: &Keyed) -> Result<Response> {
     let tx = Tx::begin(&request.context).await?;
-    let result = match keyed.claim(&tx, false).await {
+    let result = match keyed.reserve(&tx, false).await {
         Ok(None) => tx.scope(handle(inner, request, &tx)).await,
-        Ok(Some(receipt)) => request.replay(receipt).map(Ending::Commit),
+        Ok(Some(receipt)) => request.replay(receipt).map(Handled::Commit),
         Err(error) => Err(error),
     };
     match result {
-        Ok(Ending::Commit(response)) => match tx.end(Ok::<_, ()>(())).await {
-            // The handler has seen that outcome, and its own refusal says more.
+        Ok(Handled::Commit(response)) => match tx.end(Ok::<_, ()>(())).await {
+            // A nested command kept the transaction from committing. The handler has already
+            // responded with an error, which tells the client more than this one would.
             Err(Error::Unspent { .. }) if reply::is_failure(&response) => Ok(response),
             ended => ended.map(|_| response),
         },
-        // A conflict outranks whatever the handler made of it, and the request runs again. So does
-        // the loss of a compensation, which the caller must hear of.
-        Ok(Ending::RollBack(response)) => tx.end(Err::<(), _>(())).await.map(|_| response),
+        // Rolling back can still fail the request. After a conflict it runs again, whatever the
+        // handler responded. And if a compensation has been rolled back, the caller has to hear of
+        // it.
+        Ok(Handled::RollBack(response)) => tx.end(Err::<(), _>(())).await.map(|_| response),
         Err(error) => tx.end(Err::<(), _>(())).await.and(Err(error)),
     }
 }
 
-enum Ending {
+enum Handled {
     Commit(Response),
     RollBack(Response),
 }
 
-async fn handle(inner: impl Inner, request: &Admitted, tx: &Tx) -> Result<Ending> {
+async fn handle(inner: impl Inner, request: &Admitted, tx: &Tx) -> Result<Handled> {
     let response = request.handle(inner, Arc::new(tx.share())).await;
     if !reply::spends_key(&response) {
-        return Ok(Ending::RollBack(response));
+        return Ok(Handled::RollBack(response));
     }
     let accepts_refusal = reply::accepts_refusal(&response);
     let accepts_parking = webhook::is_acknowledged(&response);
@@ -70,5 +72,5 @@ async fn handle(inner: impl Inner, request: &Admitted, tx: &Tx) -> Result<Ending
     let (head, body) = (std::mem::take(&mut reply.head), reply.body.to_vec());
     let documents = tx.trace().json_from(0);
     receipts::complete(tx.session(), &request.key, head, body, documents).await?;
-    Ok(Ending::Commit(reply.into_response()))
+    Ok(Handled::Commit(reply.into_response()))
 }

@@ -30,28 +30,29 @@ fn outermost(type_name: &str) -> &str {
 pub(super) struct Frame(usize);
 
 impl Frame {
-    /// Runs `work` with all its local variables beyond the mark, however much is inlined.
+    /// Runs `work` so that all of its local variables lie deeper in the stack than the `Frame`'s
+    /// address, whatever the compiler inlines.
     #[inline(never)]
     pub fn around<R>(work: impl FnOnce(Self) -> R) -> R {
         #[inline(never)]
         fn beyond<R>(frame: Frame, work: impl FnOnce(Frame) -> R) -> R {
             work(frame)
         }
-        let mark = 0_u8;
-        let result = beyond(Self(address(&mark)), work);
-        std::hint::black_box(&mark);
+        let anchor = 0_u8;
+        let result = beyond(Self(address(&anchor)), work);
+        std::hint::black_box(&anchor);
         result
     }
 
     /// Whether `text` is in a local variable of the work that is running.
     #[inline(never)]
     pub fn holds(self, text: &str) -> bool {
-        let mark = 0_u8;
-        let here = address(&mark);
+        let anchor = 0_u8;
+        let here = address(&anchor);
         (here.min(self.0)..here.max(self.0)).contains(&text.as_ptr().addr())
     }
 }
 
-fn address(mark: &u8) -> usize {
-    std::ptr::from_ref(std::hint::black_box(mark)).addr()
+fn address(anchor: &u8) -> usize {
+    std::ptr::from_ref(std::hint::black_box(anchor)).addr()
 }

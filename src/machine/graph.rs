@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::__private::{Declaration, DeclaredTimeout};
-use super::verdict::{self, Analysis, Answer};
+use super::verdict::{self, Analysis, EventInState};
 
 /// A machine as names and edges, from [`StateMachine::graph`](super::StateMachine::graph).
 ///
@@ -125,12 +125,12 @@ impl Graph {
 
     /// Whether some path to the state takes the event.
     pub(crate) fn may_have_had(&self, state: usize, event: usize) -> bool {
-        self.answer(state, event).may_have_happened
+        self.in_state(state, event).may_have_happened
     }
 
     /// Whether every path to the state goes through one that has an edge for the event.
     pub(crate) fn must_have_been_legal(&self, state: usize, event: usize) -> bool {
-        self.answer(state, event).must_have_been_legal
+        self.in_state(state, event).must_have_been_legal
     }
 
     pub(super) fn is_terminal(&self, state: usize) -> bool {
@@ -141,7 +141,7 @@ impl Graph {
         self.analysis_by_event[event].repeatable
     }
 
-    pub(super) fn answer(&self, state: usize, event: usize) -> &Answer {
-        &self.analysis_by_event[event].answers[state]
+    pub(super) fn in_state(&self, state: usize, event: usize) -> &EventInState {
+        &self.analysis_by_event[event].by_state[state]
     }
 }

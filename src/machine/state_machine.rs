@@ -82,8 +82,8 @@ pub trait StateMachine: Copy + Eq + Debug + Send + Sync + 'static {
 
     /// Where the event can lead from this state, in declared order. Empty if it is not legal here.
     fn targets(self, event: &Self::Event) -> impl Iterator<Item = Self> + use<Self> {
-        let answer = Self::graph().answer(self.state_index(), Self::event_index(event));
-        answer.targets.iter().map(|&target| Self::STATES[target])
+        let in_state = Self::graph().in_state(self.state_index(), Self::event_index(event));
+        in_state.targets.iter().map(|&target| Self::STATES[target])
     }
 
     /// The stored names of the events that are legal in this state, in declared order.
@@ -91,20 +91,20 @@ pub trait StateMachine: Copy + Eq + Debug + Send + Sync + 'static {
         let (graph, state) = (Self::graph(), self.state_index());
         let events = graph.events().iter().enumerate();
         events
-            .filter(move |&(event, _)| graph.answer(state, event).verdict == Verdict::Legal)
+            .filter(move |&(event, _)| graph.in_state(state, event).verdict == Verdict::Legal)
             .map(|(_, &name)| name)
     }
 
     /// What the graph says of an event that has no occurrence and arrives in this state.
     fn verdict(self, event: &Self::Event) -> Verdict {
-        let answer = Self::graph().answer(self.state_index(), Self::event_index(event));
-        answer.verdict
+        let in_state = Self::graph().in_state(self.state_index(), Self::event_index(event));
+        in_state.verdict
     }
 
     /// Whether the event is legal in this state, or in one that can be reached from it.
     fn may_become_legal(self, event: &Self::Event) -> bool {
-        let answer = Self::graph().answer(self.state_index(), Self::event_index(event));
-        answer.may_become_legal
+        let in_state = Self::graph().in_state(self.state_index(), Self::event_index(event));
+        in_state.may_become_legal
     }
 
     /// Whether one document can have the event twice: through a cycle, a self-loop or a chain.

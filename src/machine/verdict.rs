@@ -27,13 +27,12 @@ pub enum Verdict {
 #[derive(Debug)]
 pub(super) struct Analysis {
     pub repeatable: bool,
-    /// By state.
-    pub answers: Vec<Answer>,
+    pub by_state: Vec<EventInState>,
 }
 
 /// All that is known of one event in one state.
 #[derive(Debug)]
-pub(super) struct Answer {
+pub(super) struct EventInState {
     pub verdict: Verdict,
     pub may_become_legal: bool,
     pub may_have_happened: bool,
@@ -75,7 +74,7 @@ fn analyse_event(machine: &Declaration, edges: &Edges, event: usize) -> Analysis
     let is_reached_without_a_chance = reachable(&from_elsewhere, &[machine.initial], count);
     let repeatable = targets.iter().any(|&target| may_become_legal[target]);
 
-    let answer = |(state, targets): (usize, Vec<usize>)| Answer {
+    let in_state = |(state, targets): (usize, Vec<usize>)| EventInState {
         verdict: if !targets.is_empty() {
             Verdict::Legal
         } else if may_become_legal[state] {
@@ -100,7 +99,7 @@ fn analyse_event(machine: &Declaration, edges: &Edges, event: usize) -> Analysis
     };
     Analysis {
         repeatable,
-        answers: targets_from.into_iter().enumerate().map(answer).collect(),
+        by_state: targets_from.into_iter().enumerate().map(in_state).collect(),
     }
 }
 

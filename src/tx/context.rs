@@ -16,7 +16,8 @@ pub(crate) struct Context {
     pub registry: Registry,
     /// The tasks that run commands. Closed by `shutdown`.
     pub tasks: TaskTracker,
-    /// Connections that may wait for held rows. The rest stay free for other commands.
+    /// Limits how many connections may be waiting for rows that are known to be locked, so that the
+    /// rest stay free for other commands.
     pub held_row_permits: Arc<Semaphore>,
 }
 
@@ -80,6 +81,8 @@ impl Context {
         loop {
             let result = writes.clone()(&self.store.writer(is_urgent).await?).await;
             match result {
+                // The statement may have committed before the connection was lost, so it is not
+                // repeated.
                 Err(Error::Disconnected(error)) => return Err(Error::CommitUnknown(error)),
                 Err(error) => retry.after(error).await?,
                 done => return done,

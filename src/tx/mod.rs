@@ -73,18 +73,20 @@ struct Level {
     turn: Arc<tokio::sync::Mutex<()>>,
     /// The turn is held by a `Savepoint`, which the application has to end.
     has_open_savepoint: AtomicBool,
-    /// What keeps this level's work from committing, even if it returns `Ok`.
+    /// The reasons why this level's work must not commit even if it returns `Ok`, such as a nested
+    /// command that was refused.
     objections: Mutex<Vec<Objection>>,
     /// The first compensation that this level's work has written.
     compensated: Mutex<Option<Compensated>>,
-    /// The depth of a savepoint that is done with. It is released with the next one, which saves a
-    /// round trip.
+    /// The depth of a savepoint whose work has ended. Its RELEASE is sent with the next SAVEPOINT,
+    /// which saves a round trip.
     finished_savepoint: Arc<Mutex<Option<usize>>>,
 }
 
-/// What a nested level is for.
+/// The options of a nested level.
 pub(crate) struct Nest {
-    /// Its writes are undone if it fails. Without one, whoever nests it has to see to that.
+    /// The level's writes are rolled back if it fails. Without a savepoint, the caller must make
+    /// sure that a failure has either written nothing or fails the enclosing level too.
     pub has_savepoint: bool,
     /// It runs the application's code, and so counts towards `Limits::nesting`.
     pub is_counted: bool,
@@ -132,7 +134,8 @@ impl Compensated {
     }
 }
 
-/// Ends the work that a transaction ran. The outer error is onceflow's, and the inner is the work's.
+/// The result of work in a transaction. The outer error is onceflow's, and the inner one is the
+/// work's own.
 type Ended<T, E> = Result<Result<T, E>>;
 
 impl Tx {
@@ -171,15 +174,16 @@ impl Tx {
     pub(crate) async fn begin_waiting(context: &Arc<Context>, wait: LockWait) -> Result<Self> {
         refuse_inside_tx(context)?;
         let tx = Self::new(context, context.store.begin(wait).await?);
-        // Only a transaction that works for one caller can be waiting for the application's code.
+        // The application's code may leave the transaction idle, so a heartbeat keeps the server
+        // from ending it. A shared transaction never waits for such code, and needs none.
         if wait.is_long() {
             tx.0.session.start_heartbeat(&context.store);
         }
         Ok(tx)
     }
 
-    /// A `Tx` with no connection, on which no statement ever completes. It stands in for that of
-    /// any document's `apply`.
+    /// A `Tx` with no connection, on which no statement ever completes. Hooks are tried on it to
+    /// find out whether they run SQL. It counts as being inside an `apply`.
     pub(crate) fn detached(context: &Arc<Context>) -> Self {
         Self::applying(context, context.store.detached(), Some(Default::default()))
     }
@@ -227,11 +231,12 @@ impl Tx {
         let result = tx.scope(work(&tx)).await;
         // The caller sees each outcome, and decides whether to commit.
         tx.overlook(|_, _| true);
-        let value = tx.verdict(result)??;
+        let value = tx.final_result(result)??;
         Ok((tx.0.session.give_back().await?, value))
     }
 
-    /// Marks `work` as running inside this transaction, and so with its settings.
+    /// Runs `work` with this as the task's current transaction, and with its settings. That is how
+    /// a call on the pool, or on an outer `Tx`, is caught before it can deadlock.
     pub(crate) async fn scope<F: Future>(&self, work: F) -> F::Output {
         let settings = self.session().settings.clone();
         CURRENT.scope(self.0.clone(), settings.scope(work)).await
@@ -239,16 +244,18 @@ impl Tx {
 
     /// Commits if the work succeeded and nothing in it went wrong, and rolls back otherwise.
     pub(crate) async fn end<T, E>(&self, result: Result<T, E>) -> Ended<T, E> {
-        let verdict = self.verdict(result);
-        match verdict {
+        let final_result = self.final_result(result);
+        match final_result {
             Ok(Ok(_)) => self.0.session.commit(&self.0.context.store).await?,
             _ => self.0.session.rollback().await,
         }
-        verdict
+        final_result
     }
 
-    /// The session's own record outranks the work, which may have wrapped or swallowed an error.
-    fn verdict<T, E>(&self, result: Result<T, E>) -> Ended<T, E> {
+    /// Decides what the work's result really is. An `Ok` becomes an error if a statement failed, a
+    /// savepoint is still open or there is an objection. A conflict replaces even the work's own
+    /// error, which may only be wrapping it, so that the transaction is retried.
+    fn final_result<T, E>(&self, result: Result<T, E>) -> Ended<T, E> {
         let objection = || {
             locked(&self.0.objections)
                 .first()
@@ -263,7 +270,8 @@ impl Tx {
             }
             (Ok(value), None) => objection().map_or(Ok(Ok(value)), Err),
         };
-        // Nobody would guess from the work's own error that a refund has gone with it.
+        // Rolling back discards any compensation, such as a refund, that the work has written. The
+        // work's own error would not tell the caller that.
         match (ended, *locked(&self.0.compensated)) {
             (Ok(Err(_)), Some(compensated)) => Err(compensated.undone(self.0.session.broken())),
             (Err(cause), Some(compensated)) => Err(compensated.undone(Some(cause))),
@@ -280,6 +288,8 @@ impl Tx {
         self.nested(Nest::default(), work).await?
     }
 
+    /// Runs `work` in a new level inside this one. If the future is dropped half-way, the whole
+    /// transaction is broken.
     pub(crate) async fn nested<T, E>(
         &self,
         nest: Nest,
@@ -293,7 +303,7 @@ impl Tx {
             if has_savepoint {
                 inner.set_savepoint().await?;
             }
-            let ending = inner.verdict(inner.scope(work(&inner)).await);
+            let ending = inner.final_result(inner.scope(work(&inner)).await);
             if matches!(ending, Ok(Ok(_))) {
                 locked(&inner.0.compensated)
                     .inspect(|compensated| self.note_compensation(*compensated));
@@ -360,14 +370,14 @@ impl Tx {
         }
         // Whoever has to end an open savepoint may be the one who is waiting here.
         let mut turn = std::pin::pin!(self.0.turn.clone().lock_owned());
-        let patience = self
+        let interval = self
             .0
             .context
             .limits
             .bounded_lock_wait()
             .max(Duration::from_secs(1));
         loop {
-            match tokio::time::timeout(patience, &mut turn).await {
+            match tokio::time::timeout(interval, &mut turn).await {
                 Ok(turn) => return Ok(turn),
                 Err(_) if self.0.has_open_savepoint.load(Relaxed) => {
                     return Err(savepoint::still_open());
@@ -420,7 +430,8 @@ impl Tx {
         });
     }
 
-    /// As `object`, because of a nested command's outcome. That can be overlooked.
+    /// As `object`, because of a nested command's outcome. `overlook` can withdraw such an
+    /// objection.
     pub(crate) fn object_to_outcome(
         &self,
         workflow: &'static str,
@@ -444,8 +455,8 @@ impl Tx {
         }
     }
 
-    /// Lets the work commit despite those nested outcomes, each given with whether it was parked,
-    /// that its caller is told of.
+    /// Withdraws the objections to those nested outcomes that the work's caller is told of anyway.
+    /// `is_told` is given each outcome, and whether its command was parked.
     pub(crate) fn overlook(&self, is_told: impl Fn(OutcomeKind, bool) -> bool) {
         let is_told = |objection: &Objection| {
             objection
@@ -475,7 +486,8 @@ impl std::fmt::Debug for Tx {
     }
 }
 
-/// A call on the pool could wait for a lock or a connection that its own task holds.
+/// Fails if this task is inside one of the flow's transactions. A call on the pool could then wait
+/// for a lock or a connection that the same task holds.
 pub(crate) fn refuse_inside_tx(context: &Arc<Context>) -> Result<()> {
     match CURRENT.try_with(|current| Arc::ptr_eq(&current.context, context)) {
         Ok(true) => Err(Error::Misuse(

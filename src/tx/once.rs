@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Context, Nest, Retry, Tx, fingerprint};
 use crate::store::clock;
-use crate::store::receipts::{self, Claim, ERASED, FORMAT_2, Fingerprint, Stored};
+use crate::store::receipts::{self, ERASED, FORMAT_2, Fingerprint, Reservation, Stored};
 use crate::{Error, Key, Result, Time, json};
 
 /// The result of work that runs once for its key.
@@ -59,6 +59,7 @@ pub(crate) struct Keyed {
     also_matches: AlsoMatches,
 }
 
+/// Which receipts count as the same request, besides those with an equal fingerprint.
 #[derive(Clone, Copy)]
 enum AlsoMatches {
     Nothing,
@@ -132,12 +133,13 @@ impl Keyed {
         }
     }
 
-    /// Takes the key for `tx`, or gives its receipt. Fails with `InFlight` if another holds it.
-    pub async fn claim(&self, tx: &Tx, may_wait: bool) -> Result<Option<Stored>> {
-        match receipts::claim(tx.session(), &self.key, &self.fingerprint, may_wait).await? {
-            Claim::Won => Ok(None),
-            Claim::Held => Err(Error::InFlight),
-            Claim::Spent(receipt) => {
+    /// Reserves the key for `tx`, or gives its receipt if it is spent. Fails with `InFlight` if
+    /// another transaction has reserved it.
+    pub async fn reserve(&self, tx: &Tx, may_wait: bool) -> Result<Option<Stored>> {
+        match receipts::reserve(tx.session(), &self.key, &self.fingerprint, may_wait).await? {
+            Reservation::Won => Ok(None),
+            Reservation::Held => Err(Error::InFlight),
+            Reservation::Spent(receipt) => {
                 self.matches(&receipt)?;
                 Ok(Some(receipt))
             }
@@ -145,7 +147,7 @@ impl Keyed {
     }
 
     /// Replays the receipt, or runs the work and stores its result.
-    async fn settle<T: Serialize + DeserializeOwned, E: From<Error>>(
+    async fn replay_or_run<T: Serialize + DeserializeOwned, E: From<Error>>(
         &self,
         tx: &Tx,
         receipt: Option<Stored>,
@@ -199,8 +201,8 @@ impl Keyed {
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
     ) -> Result<Result<Once<T>, E>> {
         let tx = Tx::begin(context).await?;
-        let receipt = self.claim(&tx, false).await?;
-        let result = tx.scope(self.settle(&tx, receipt, work)).await;
+        let receipt = self.reserve(&tx, false).await?;
+        let result = tx.scope(self.replay_or_run(&tx, receipt, work)).await;
         tx.end(result).await
     }
 
@@ -211,12 +213,12 @@ impl Keyed {
     ) -> Result<Once<T>, E> {
         let mut retry = Retry::new(tx.context());
         let receipt = loop {
-            match self.claim(tx, true).await {
+            match self.reserve(tx, true).await {
                 Err(Error::InFlight) => retry.pause(Error::InFlight).await?,
-                claimed => break claimed?,
+                reserved => break reserved?,
             }
         };
-        self.settle(tx, receipt, work).await
+        self.replay_or_run(tx, receipt, work).await
     }
 }
 

@@ -1,4 +1,6 @@
-//! Bounded, jittered back-off.
+//! When work is tried again after a conflict or a lost connection, and how long it pauses first.
+//!
+//! Every caller that retries a transaction asks a [`Retry`], so that they all follow one policy.
 
 use std::time::{Duration, Instant};
 

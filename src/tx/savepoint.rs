@@ -97,7 +97,7 @@ impl Drop for Savepoint {
 #[async_trait::async_trait]
 impl TransactionSession for Savepoint {
     async fn commit(mut self) -> Result<(), DbErr> {
-        let verdict = self.tx.verdict(Ok::<_, ()>(()));
+        let verdict = self.tx.final_result(Ok::<_, ()>(()));
         self.is_committed = verdict.is_ok();
         let refused =
             |cause| DbErr::Custom(format!("a nested transaction was rolled back: {cause}"));

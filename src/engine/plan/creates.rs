@@ -54,7 +54,7 @@ pub(crate) trait NewDocument: Send + Sync {
     fn record(&mut self, row: &dyn AnyRow, writes: &mut Writes) -> Result<()>;
 }
 
-struct New<W: Workflow> {
+struct PlannedDocument<W: Workflow> {
     engine: Arc<Engine<W>>,
     draft: ActiveOf<W>,
     has_run_before_save: bool,
@@ -119,7 +119,7 @@ impl Plan<'_> {
         for scheduling in &step.schedulings {
             scheduling.apply_to(&mut scheduled, &binding.workflow, &create.metadata.json)?;
         }
-        let mut new = New {
+        let mut new = PlannedDocument {
             scheduled: Timers {
                 written_micros: now_micros,
                 ..scheduled
@@ -200,7 +200,7 @@ fn still_initial<W: Workflow>(draft: ActiveOf<W>) -> Result<ActiveOf<W>> {
     }
 }
 
-impl<W: Workflow> NewDocument for New<W> {
+impl<W: Workflow> NewDocument for PlannedDocument<W> {
     fn table(&self) -> &Arc<Table> {
         &self.engine.table
     }

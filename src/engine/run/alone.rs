@@ -65,7 +65,7 @@ pub(super) async fn run(
         };
         match ended.await {
             Ok(Ok(answer)) => {
-                crate::engine::report::transaction(request.workflow(), 1);
+                crate::engine::telemetry::transaction(request.workflow(), 1);
                 return Ok(answer);
             }
             // `apply` refused, and the writes have been rolled back. The next attempt records the

@@ -111,7 +111,7 @@ async fn transact(
     let answered = answers
         .iter()
         .filter(|answer| matches!(answer, Ok(_) | Err(Stop::Failed(_))));
-    crate::engine::report::transaction(requests[0].workflow(), answered.count());
+    crate::engine::telemetry::transaction(requests[0].workflow(), answered.count());
     Ok(answers)
 }
 

@@ -132,7 +132,7 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
         .send(session, &assumed, now_micros)
         .await?;
     for &(workflow, event, outcome) in &plan.linked {
-        crate::engine::report::count(workflow, event, outcome.into());
+        crate::engine::telemetry::count(workflow, event, outcome.into());
     }
     Ok(written)
 }

@@ -8,17 +8,17 @@ use super::LeaseStore;
 use crate::store::leases::{Grant, LeaseId, NOBODY};
 use crate::{Error, Result, locked};
 
-pub(super) struct Memory(Mutex<Table>);
+pub(super) struct MemoryStore(Mutex<LeaseMap>);
 
-struct Table {
+struct LeaseMap {
     capacity: usize,
     leases: BTreeMap<LeaseId, (String, Instant)>,
     by_expiry: BTreeSet<(Instant, LeaseId)>,
 }
 
-impl Memory {
+impl MemoryStore {
     pub fn new(capacity: usize) -> Self {
-        Self(Mutex::new(Table {
+        Self(Mutex::new(LeaseMap {
             capacity,
             leases: BTreeMap::new(),
             by_expiry: BTreeSet::new(),
@@ -26,7 +26,7 @@ impl Memory {
     }
 
     /// The table, without what has expired.
-    fn live(&self) -> MutexGuard<'_, Table> {
+    fn live(&self) -> MutexGuard<'_, LeaseMap> {
         let (mut table, now) = (locked(&self.0), Instant::now());
         while let Some((_, id)) = table.by_expiry.first().filter(|(at, _)| *at <= now) {
             let id = id.clone();
@@ -36,7 +36,7 @@ impl Memory {
     }
 }
 
-impl Table {
+impl LeaseMap {
     fn owner(&self, id: &LeaseId) -> Option<&str> {
         self.leases.get(id).map(|(owner, _)| owner.as_str())
     }
@@ -66,7 +66,7 @@ impl Table {
 }
 
 #[async_trait::async_trait]
-impl LeaseStore for Memory {
+impl LeaseStore for MemoryStore {
     async fn take(&self, id: &LeaseId, owner: &str, term: Duration) -> Result<Grant> {
         let mut table = self.live();
         match table.owner(id) {

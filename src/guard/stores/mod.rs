@@ -64,11 +64,11 @@ impl Leases {
     /// A store for one process, which forgets everything when that ends. While it holds
     /// `capacity` live leases it refuses new ones.
     pub fn memory(capacity: usize) -> Self {
-        Self(Arc::new(memory::Memory::new(capacity)))
+        Self(Arc::new(memory::MemoryStore::new(capacity)))
     }
 
     pub(crate) fn sql(context: &Arc<Context>) -> Self {
-        Self(Arc::new(sql::Sql(context.clone())))
+        Self(Arc::new(sql::SqlStore(context.clone())))
     }
 
     /// Whether the leases are in `tx`'s database, and so must be reached through it.

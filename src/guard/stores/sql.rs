@@ -9,10 +9,10 @@ use crate::store::Session;
 use crate::store::leases::{self, Grant, LeaseId};
 use crate::tx::Context;
 
-pub(super) struct Sql(pub Arc<Context>);
+pub(super) struct SqlStore(pub Arc<Context>);
 
 #[async_trait::async_trait]
-impl LeaseStore for Sql {
+impl LeaseStore for SqlStore {
     async fn take(&self, id: &LeaseId, owner: &str, term: Duration) -> Result<Grant> {
         let take = async |session: &Session| leases::take(session, id, owner, term).await;
         self.0.autocommit(take).await

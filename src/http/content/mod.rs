@@ -14,20 +14,20 @@ use crate::tx::fingerprint;
 
 pub(super) const FORM: &str = "application/x-www-form-urlencoded";
 
-pub(super) enum Unread {
+pub(super) enum BodyError {
     TooLarge,
     Broken,
 }
 
 /// Reads nothing of a body that announces more than `limit`, and stops at `limit` otherwise.
-pub(super) async fn read(body: Body, limit: usize) -> Result<Bytes, Unread> {
+pub(super) async fn read(body: Body, limit: usize) -> Result<Bytes, BodyError> {
     if body.size_hint().lower() > limit as u64 {
-        return Err(Unread::TooLarge);
+        return Err(BodyError::TooLarge);
     }
     match Limited::new(body, limit).collect().await {
         Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Unread::TooLarge),
-        Err(_) => Err(Unread::Broken),
+        Err(error) if error.is::<LengthLimitError>() => Err(BodyError::TooLarge),
+        Err(_) => Err(BodyError::Broken),
     }
 }
 

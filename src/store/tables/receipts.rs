@@ -71,7 +71,7 @@ pub(crate) fn documents_json<'a>(
 #[derive(Clone)]
 pub(crate) struct Stored {
     pub fingerprint: Vec<u8>,
-    /// JSON. Empty between `claim` and `complete`, which only the claiming transaction sees.
+    /// JSON. Empty between `reserve` and `complete`, which only the reserving transaction sees.
     pub result: String,
     /// Bytes that go with the result, such as an HTTP body.
     pub body: Vec<u8>,
@@ -86,7 +86,7 @@ pub(crate) struct New {
     pub document: Option<(&'static str, Arc<str>)>,
 }
 
-pub(crate) enum Claim {
+pub(crate) enum Reservation {
     Won,
     Spent(Stored),
     /// Another transaction holds the key.
@@ -179,14 +179,14 @@ pub(super) fn insert(dialect: &dyn Dialect, mut receipts: Vec<New>, now: i64) ->
     Insert::rows(dialect, TABLE, COLUMNS, receipts.into_iter().map(row))
 }
 
-/// Takes the key for this transaction before its work runs. Where the database allows, this
-/// does not wait for another holder, unless `may_wait`.
-pub(crate) async fn claim(
+/// Reserves the key for this transaction before its work runs, by inserting a receipt that has no
+/// result yet. Where the database allows, this does not wait for another holder, unless `may_wait`.
+pub(crate) async fn reserve(
     session: &Session,
     key: &Key,
     fingerprint: &Fingerprint,
     may_wait: bool,
-) -> Result<Claim> {
+) -> Result<Reservation> {
     let (dialect, skips_duplicates) = (session.dialect, session.dialect.traits().has_on_conflict);
     let mut insert = sql!(
         format!(
@@ -221,7 +221,7 @@ pub(crate) async fn claim(
         session.attempt_waiting(insert, wait).await?
     };
     match inserted.map_err(|error| (Failure::of(&error), error)) {
-        Ok(1) => return Ok(Claim::Won),
+        Ok(1) => return Ok(Reservation::Won),
         Ok(_) => {}
         Err((Failure::Duplicate, _)) if !skips_duplicates => {}
         Err((Failure::LockWait, _)) if !skips_duplicates => {
@@ -230,13 +230,15 @@ pub(crate) async fn claim(
                 .script("SAVEPOINT onceflow_alive; RELEASE SAVEPOINT onceflow_alive")
                 .await;
             return ended
-                .map(|()| Claim::Held)
+                .map(|()| Reservation::Held)
                 .map_err(|_| session.break_with(crate::store::lost_race()));
         }
         Err((_, error)) => return Err(session.break_with(error.into())),
     }
     let mut found = find(session, &[key], session.latest()).await?;
-    Ok(found.remove(key).map_or(Claim::Held, Claim::Spent))
+    Ok(found
+        .remove(key)
+        .map_or(Reservation::Held, Reservation::Spent))
 }
 
 /// The number of the key's advisory lock. Such locks are shared by the whole database, so the
@@ -250,7 +252,7 @@ fn lock_number(session: &Session, key: &Key) -> i64 {
     i64::from_be_bytes(std::array::from_fn(|index| hash[index]))
 }
 
-/// Stores the result of a key that this transaction has claimed.
+/// Stores the result of a key that this transaction has reserved.
 pub(crate) async fn complete(
     session: &Session,
     key: &Key,

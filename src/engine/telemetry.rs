@@ -7,13 +7,14 @@ use tracing::Span;
 use super::{OutcomeOf, Workflow};
 use crate::Result;
 
+/// Times one command, from when it is sent until it has a result.
 #[derive(Clone, Copy)]
-pub(super) struct Report {
+pub(super) struct CommandTelemetry {
     started: Instant,
     event: &'static str,
 }
 
-impl Report {
+impl CommandTelemetry {
     pub fn start(event: &'static str) -> Self {
         let started = Instant::now();
         Self { started, event }
