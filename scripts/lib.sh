@@ -157,7 +157,7 @@ start_mysql() {
     mkdir -p "$dir"
     [ -d "$dir/data" ] || "$bin/mysqld" "${own[@]}" --initialize-insecure >"$dir/log" 2>&1
     launch "$dir" "$bin/mysqld" "${own[@]}" --port="$port" --bind-address=127.0.0.1 --socket="$dir/socket" \
-        --mysqlx=OFF --max-connections=300 --innodb-buffer-pool-size=1G
+        --mysqlx=OFF --character-set-server=utf8mb4 --max-connections=300 --innodb-buffer-pool-size=1G
     wait_for "$dir/log" "$bin/mysql" --no-defaults -h 127.0.0.1 -P "$port" -u root -e 'CREATE DATABASE IF NOT EXISTS onceflow'
 }
 
