@@ -6,7 +6,7 @@
 mod binding;
 pub(crate) mod channels;
 pub(crate) mod command;
-mod create;
+pub(crate) mod create;
 mod deadlines;
 mod fire;
 pub(crate) mod nested;

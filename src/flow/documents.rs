@@ -92,7 +92,7 @@ impl<W: Workflow> Documents<W> {
     }
 }
 
-pub(super) fn typed_id<W: Workflow>(id: DocumentId) -> IdOf<W> {
+pub(crate) fn typed_id<W: Workflow>(id: DocumentId) -> IdOf<W> {
     let mut values = id.values.into_iter();
     let mut next = || values.next();
     IdOf::<W>::from_value_tuple(match (next(), next(), next(), next()) {

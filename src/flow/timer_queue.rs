@@ -50,7 +50,7 @@ impl<W: Workflow> Handler for TimerQueue<W> {
 }
 
 /// The event that a timer fires, if this version of the workflow knows it.
-pub(super) fn event_of<W: Workflow>(
+pub(crate) fn event_of<W: Workflow>(
     engine: &Engine<W>,
     timers: &Timers,
     timer: &Timer,

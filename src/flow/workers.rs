@@ -223,22 +223,6 @@ impl Workers {
         }
     }
 
-    /// As `drain`, one queue at a time, so that the same backlog always ends the same way.
-    #[cfg(feature = "testing")]
-    pub(crate) async fn drain_in_turn(&self) -> Result<()> {
-        loop {
-            let mut handled = 0;
-            for queue in self.queues()? {
-                handled += Worker::new(self.flow.context.clone(), queue)
-                    .run(Until::NothingIsDue)
-                    .await?;
-            }
-            if handled == 0 {
-                return Ok(());
-            }
-        }
-    }
-
     fn start(
         &self,
         queues: &[Arc<Queue>],

@@ -9,6 +9,7 @@ use crate::store::{Lock, Session, clock};
 use crate::{Result, locked};
 
 /// A due row that this worker holds.
+#[derive(Clone)]
 pub(crate) struct Claim {
     pub queue: Arc<Queue>,
     /// The row as it was before it was claimed.

@@ -6,6 +6,8 @@
 mod claim;
 mod complete;
 mod failure;
+#[cfg(feature = "testing")]
+mod one;
 mod poller;
 mod rate;
 mod report;
@@ -19,6 +21,8 @@ use futures_util::future::BoxFuture;
 pub(crate) use claim::Claim;
 pub use failure::Failure;
 pub(crate) use failure::Wish;
+#[cfg(feature = "testing")]
+pub(crate) use one::OneClaim;
 #[cfg(feature = "testing")]
 pub(crate) use poller::follow_test_clock;
 pub(crate) use poller::{poll, with_work};

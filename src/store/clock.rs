@@ -35,6 +35,12 @@ impl ClockOffset {
         self.0.load(SeqCst)
     }
 
+    /// Lets the testing kit start each run at the same time.
+    #[cfg(feature = "testing")]
+    pub fn set(&self, offset_micros: i64) {
+        self.0.store(offset_micros, SeqCst);
+    }
+
     /// Stops at 5,000 years, so that the time still fits every database's date-time columns.
     #[cfg(feature = "testing")]
     pub fn advance(&self, by: Duration) {

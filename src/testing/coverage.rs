@@ -1,8 +1,10 @@
-//! Which edges a run took.
+//! Which edges a run took, and what it saw that may be a mistake.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
-use super::subject::Path;
+use super::money::is_money_event;
+use super::observation::{ObservedMove, Path};
 use crate::machine::{Edge, Graph};
 
 /// What a run that broke no law has covered. Print it for a table of every edge.
@@ -10,6 +12,7 @@ use crate::machine::{Edge, Graph};
 pub struct Coverage {
     pub(super) cases: usize,
     edges: Vec<(&'static str, Edge, usize)>,
+    warnings: BTreeSet<String>,
 }
 
 impl Coverage {
@@ -20,6 +23,7 @@ impl Coverage {
         Self {
             cases: 0,
             edges: edges.collect(),
+            warnings: BTreeSet::new(),
         }
     }
 
@@ -39,26 +43,51 @@ impl Coverage {
         missed.map(|(workflow, edge, _)| (workflow, edge))
     }
 
+    /// What breaks no law and may still be a mistake: each event that looks like money and was
+    /// applied with no [`occurrence`](crate::Workflow::occurrence).
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.warnings.iter().map(String::as_str)
+    }
+
+    pub(super) fn print_warnings(&self) {
+        self.warnings()
+            .for_each(|warning| eprintln!("Warning: {warning}"));
+    }
+
     pub(super) fn has(&self, workflow: &str, edge: &Edge) -> bool {
         !self.missed().any(|missed| missed == (workflow, *edge))
     }
 
     pub(super) fn add(&mut self, paths: &[Path]) {
+        for path in paths {
+            path.transitions
+                .iter()
+                .for_each(|taken| self.add_transition(path.workflow, taken));
+        }
+    }
+
+    pub(super) fn add_transition(&mut self, workflow: &str, taken: &ObservedMove) {
+        let Some(event) = &taken.event else {
+            return;
+        };
+        let this_edge = (workflow, &**event, &*taken.from, &*taken.to);
         for (workflow, edge, times) in &mut self.edges {
-            let own = paths.iter().filter(|path| path.workflow == *workflow);
-            let hops = own.flat_map(|path| &path.hops);
-            let hops = hops.filter(|hop| hop.from == edge.from && hop.to == edge.to);
-            *times += hops
-                .filter(|hop| hop.event.as_deref() == Some(edge.event))
-                .count();
+            *times += usize::from((*workflow, edge.event, edge.from, edge.to) == this_edge);
+        }
+        if !taken.has_occurrence && is_money_event(event, &taken.data) {
+            self.warnings.insert(format!(
+                "`{event}` of `{workflow}` looks like money and has no occurrence. If it reports \
+                 something that has happened outside, return its id from `Workflow::occurrence`. \
+                 Otherwise onceflow cannot tell a second one from a second report of the first."
+            ));
         }
     }
 }
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (cases, all) = (self.cases, self.edges.len());
-        write!(f, "{cases} cases")?;
+        write!(f, "{} cases", self.cases)?;
+        let all = self.edges.len();
         if all > 0 {
             write!(f, " took {} of {all} edges", all - self.missed().count())?;
         }

@@ -4,17 +4,27 @@ use std::collections::HashSet;
 
 use uuid::Uuid;
 
+use super::keys::is_stem;
 use crate::store::scratch::GENERATED_IDS;
 
 #[derive(Default)]
-pub(super) struct Mask {
+pub(crate) struct Mask {
     /// Each `name`, `table.name` or `table.*`, in lower case.
     ignored: Vec<String>,
     /// The UUIDs of the starting rows, which are the same in every run.
     known: HashSet<Uuid>,
+    keeps_everything: bool,
 }
 
 impl Mask {
+    /// A mask for rows that are only printed, and not compared.
+    pub fn nothing() -> Self {
+        Self {
+            keeps_everything: true,
+            ..Self::default()
+        }
+    }
+
     pub fn ignore(&mut self, name: &str) {
         let parts: Vec<_> = name.split('.').map(str::trim).collect();
         self.ignored.push(parts.join(".").to_lowercase());
@@ -29,14 +39,17 @@ impl Mask {
         })
     }
 
+    /// Notes the UUIDs in a cell of a starting row, so that they are compared.
     pub fn learn(&mut self, text: &str) {
         let words = text.split(|c| !is_in_word(c) && c != '-');
-        (self.known).extend(words.filter_map(|word| Uuid::try_parse(word).ok()));
+        self.known
+            .extend(words.filter_map(|word| Uuid::try_parse(word).ok()));
     }
 
-    /// Works on a cell, on JSON and on `Debug` output alike.
+    /// Replaces clocks, generated ids and keys in a cell, in JSON or in `Debug` output.
     pub fn apply(&self, text: &str) -> String {
-        let (mut masked, mut rest) = (String::new(), text);
+        let mut masked = String::new();
+        let mut rest = text;
         while let Some(first) = rest.chars().next() {
             let (len, replacement) = match is_in_word(first) {
                 true => self.word(rest),
@@ -48,9 +61,13 @@ impl Mask {
         masked
     }
 
-    /// How much of `text` its first word covers, and what stands in for that.
+    /// The length of the first word of `text`, and its replacement if it needs one.
     fn word(&self, text: &str) -> (usize, Option<&'static str>) {
         let word = &text[..text.find(|c| !is_in_word(c)).unwrap_or(text.len())];
+        // Most words are short, and only the year that begins a date is masked among those.
+        if self.keeps_everything || word.len() < 8 && !text[word.len()..].starts_with('-') {
+            return (word.len(), None);
+        }
         let uuid = text.get(..36).and_then(|text| Uuid::try_parse(text).ok());
         let uuid = uuid.map(|uuid| (36, uuid));
         if let Some((len, uuid)) = uuid.or_else(|| Some((32, Uuid::try_parse(word).ok()?))) {
@@ -58,6 +75,9 @@ impl Mask {
         }
         if word.parse().is_ok_and(|id| GENERATED_IDS.contains(&id)) {
             return (word.len(), Some("<id>"));
+        }
+        if is_stem(word) {
+            return (word.len(), Some("<key>"));
         }
         if let Some(len) = time_len(text) {
             return (len, Some("<time>"));
@@ -67,7 +87,11 @@ impl Mask {
 
     /// As `apply`, and without the values of fields that have an ignored name.
     pub fn apply_to_fields(&self, text: &str) -> String {
-        let (mut kept, mut rest) = (String::new(), text);
+        if self.ignored.is_empty() {
+            return self.apply(text);
+        }
+        let mut kept = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once(':') {
             let name = before.trim_end_matches(['"', '\\']);
             let name = name.rsplit(|c: char| !is_in_word(c) && c != '_').next();
@@ -99,9 +123,11 @@ fn time_len(text: &str) -> Option<usize> {
     SHAPE.iter().zip(text.bytes()).all(fits).then_some(len)
 }
 
-/// Up to the comma or bracket that ends a field's value.
+/// The length of a field's value, up to the comma or bracket that ends it.
 fn value_len(text: &str) -> usize {
-    let (mut depth, mut is_quoted, mut is_escaped) = (0, false, false);
+    let mut depth = 0;
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     for (at, c) in text.char_indices() {
         match c {
             _ if is_escaped => is_escaped = false,

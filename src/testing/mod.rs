@@ -1,38 +1,30 @@
 #![doc = include_str!("../../docs/testing.md")]
 
-// `search` draws a `script` along a `walk`, has `play` deliver it to a `subject`, asks `laws`, and
-// lets `shrink` shorten what fails. The two subjects are `database` and `simulated`.
-mod check;
+// `search` draws cases and judges them, without knowing what it runs them on. `database` runs them
+// on a real database, for `Check`. `memory` runs them on the engine's planning code, for `InMemory`,
+// and `exhaustive` builds on that. The files here are what those four share.
 mod coverage;
 mod database;
+mod dice;
+mod exhaustive;
+mod fallible;
 mod finding;
-mod gate;
-mod laws;
+mod keys;
+mod law;
 mod mask;
 mod memory;
-mod outside;
-mod play;
-mod rows;
-mod script;
+mod money;
+mod observation;
 mod search;
-mod settings;
-mod shrink;
-mod simulated;
-mod sources;
-mod subject;
-mod walk;
-mod watched;
-mod world;
+mod strategies;
 
 pub use proptest;
 
-pub use check::Check;
 pub use coverage::Coverage;
-pub use finding::{Finding, Law};
+pub use database::{Check, Outside, OutsideError, World};
+pub use exhaustive::{Exhaustive, Explored, Handling, Snapshot};
+pub use fallible::Fallible;
+pub use finding::Finding;
+pub use law::Law;
 pub use memory::InMemory;
-pub use outside::Outside;
-pub use walk::{unit_events, walks};
-pub use world::World;
-
-/// What the closures that you give the kit return, so that `?` works on any error.
-pub type Fallible<T = ()> = Result<T, Box<dyn std::error::Error>>;
+pub use strategies::{unit_events, walks};

@@ -175,7 +175,7 @@ impl Plan<'_> {
         let after: Arc<dyn AnyRow> = after.clone();
         self.change_row(change, after.clone(), W::UPDATED_AT.map(position));
         let links = std::mem::take(&mut decision.links);
-        if !self.hooks.has_database() {
+        if !self.hooks.follows_links() {
             return Ok(None);
         }
         if let Some(refusal) =

@@ -99,13 +99,22 @@ impl<'a> Hooks<'a> {
         }
     }
 
+    /// For a check with no database that has every linked row at hand. No hook is run.
+    #[cfg(feature = "testing")]
+    pub fn in_memory() -> Self {
+        Self {
+            is_alone: true,
+            ..Self::not_run()
+        }
+    }
+
     /// Whether the transaction is one in which no hook may run SQL.
     pub fn are_shut_out(&self) -> bool {
         !self.is_alone
     }
 
-    pub fn has_database(&self) -> bool {
-        self.context.is_some()
+    pub fn follows_links(&self) -> bool {
+        self.context.is_some() || self.is_alone
     }
 
     /// The hook's result if it needs no SQL, and `None` if it has to be run after the writes.

@@ -1,32 +1,57 @@
-//! The points at which the testing kit can hold a process back, or stop it.
+//! The points at which the testing kit can hold a process back, stop it, or make a statement fail.
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use sea_orm::DbErr;
 
 use super::{Session, Store};
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Point {
+const MADE_TO_FAIL: &str = "the testing kit made this statement fail";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SqlPoint {
     /// Anyone takes a connection from the pool.
     Acquire,
     /// onceflow is about to begin a transaction.
     Begin,
-    /// A statement in such a transaction, or its COMMIT, is about to be sent.
+    /// The application has asked for a statement in such a transaction.
+    UserStatement,
+    /// Any statement in such a transaction is about to be sent.
     Statement,
+    /// Its COMMIT is about to be sent.
+    Commit,
+    /// Its COMMIT has gone through.
+    Committed,
 }
 
-/// Resolves when the process may go on, and to `false` if it has been stopped.
-pub(crate) type Probe = Arc<dyn Fn(Point) -> BoxFuture<'static, bool> + Send + Sync>;
-
-tokio::task_local! {
-    static UNSEEN: ();
+/// What the kit tells a process to do at a point.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ProbeOrder {
+    GoOn,
+    Stop,
+    Fail,
+    /// At `Acquire`: the connection refuses to write, until it goes back to the pool.
+    FailWrites,
 }
 
-/// Runs statements that are sent only now and then, so that a command always has the same points.
-pub(in crate::store) async fn unseen<F: Future>(statements: F) -> F::Output {
-    UNSEEN.scope((), statements).await
+/// Resolves when the process may pass the point.
+pub(crate) type Probe = Arc<dyn Fn(SqlPoint) -> BoxFuture<'static, ProbeOrder> + Send + Sync>;
+
+async fn pass(probe: Option<&Probe>, point: SqlPoint) -> Result<()> {
+    let Some(probe) = probe else {
+        return Ok(());
+    };
+    let failure = || DbErr::Custom(MADE_TO_FAIL.into());
+    Err(match (probe(point).await, point) {
+        (ProbeOrder::GoOn, _) => return Ok(()),
+        (ProbeOrder::Stop, _) => Error::Interrupted,
+        (ProbeOrder::Fail, SqlPoint::UserStatement) => Error::Database(failure()),
+        (ProbeOrder::Fail, SqlPoint::Committed) => Error::CommitUnknown(failure()),
+        // onceflow does not retry this error, so it reaches the application's code.
+        (ProbeOrder::Fail | ProbeOrder::FailWrites, _) => Error::Unavailable(MADE_TO_FAIL.into()),
+    })
 }
 
 impl Store {
@@ -37,10 +62,7 @@ impl Store {
     }
 
     pub(super) async fn pass_probe(&self) -> Result<()> {
-        match self.probe.get() {
-            Some(probe) if !probe(Point::Begin).await => Err(Error::Interrupted),
-            _ => Ok(()),
-        }
+        pass(self.probe.get(), SqlPoint::Begin).await
     }
 }
 
@@ -50,12 +72,14 @@ impl Session {
         self
     }
 
-    pub(super) async fn pass_probe(&self) {
-        if let Some(probe) = &self.probe
-            && UNSEEN.try_get().is_err()
-            && !probe(Point::Statement).await
-        {
-            self.break_with(Error::Interrupted);
+    /// After a fault here the session is broken, as it is after a real one.
+    pub(super) async fn pass_probe(&self, point: SqlPoint) {
+        if let Err(error) = pass(self.probe.as_ref(), point).await {
+            self.break_with(error);
         }
+    }
+
+    pub(super) async fn pass_probe_after_commit(&self) -> Result<()> {
+        pass(self.probe.as_ref(), SqlPoint::Committed).await
     }
 }

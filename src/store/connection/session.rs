@@ -9,6 +9,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::driver::Connection;
 use super::failure::Failure;
+#[cfg(feature = "testing")]
+use super::probe::SqlPoint;
 use super::spares::Spares;
 use super::{Settings, Store};
 use crate::store::dialect::Setup;
@@ -170,7 +172,7 @@ impl Session {
         call: impl AsyncFnOnce(&mut Connection) -> Result<T, DbErr>,
     ) -> Result<Result<T, DbErr>> {
         #[cfg(feature = "testing")]
-        self.pass_probe().await;
+        self.pass_probe(SqlPoint::Statement).await;
         let mut connection = self.connection.lock().await;
         if let Some(error) = self.broken() {
             return Err(error);
@@ -407,6 +409,8 @@ impl Session {
         &self,
         call: impl AsyncFnOnce(&mut Connection) -> Result<T, DbErr>,
     ) -> Result<T, DbErr> {
+        #[cfg(feature = "testing")]
+        self.pass_probe(SqlPoint::UserStatement).await;
         let refused = |cause| {
             DbErr::Custom(format!(
                 "this transaction takes no more statements: {cause}"
@@ -461,13 +465,15 @@ impl Session {
 
     pub async fn commit(&self, store: &Store) -> Result<()> {
         #[cfg(feature = "testing")]
-        self.pass_probe().await;
+        self.pass_probe(SqlPoint::Commit).await;
         match self.close().await? {
             Connection::Pooled(connection) => Box::pin(store.commit(connection, self)).await?,
             Connection::Awaited(_) => {}
             Connection::Caller(_) => return Err(ended()),
         }
         self.ring();
+        #[cfg(feature = "testing")]
+        self.pass_probe_after_commit().await?;
         Ok(())
     }
 

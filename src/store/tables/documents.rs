@@ -507,13 +507,6 @@ impl Table {
     }
 
     pub async fn read_triggers(&self, session: &Session) -> Result<bool> {
-        let read = self.ask_catalog(session);
-        #[cfg(feature = "testing")]
-        let read = crate::store::probe::unseen(read);
-        read.await
-    }
-
-    async fn ask_catalog(&self, session: &Session) -> Result<bool> {
         let has_triggers = session
             .finds(session.dialect.triggers(self.catalog_name()))
             .await?;
@@ -539,8 +532,6 @@ impl Table {
             return Ok(());
         }
         let ask = crate::store::inspection::without_transactions(session, Some(self));
-        #[cfg(feature = "testing")]
-        let ask = crate::store::probe::unseen(ask);
         if let Some(flaw) = ask.await?.pop() {
             return Err(Error::Misuse(format!("{}; {}", flaw.what, flaw.remedy)));
         }

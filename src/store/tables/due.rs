@@ -291,11 +291,3 @@ pub(crate) async fn of_documents(
     entries.retain(|entry| is_of_workflow(&entry.queue, workflow));
     Ok(entries)
 }
-
-/// Ends the back-off of effects that have failed, and says whether there were any.
-#[cfg(feature = "testing")]
-pub(crate) async fn end_back_offs(session: &Session) -> Result<bool> {
-    let waiting = format!("queue LIKE 'effects:%' AND claim = 0 AND due_micros < {NEVER}");
-    let update = format!("UPDATE {TABLE} SET due_micros = 0 WHERE {waiting}");
-    Ok(session.execute(sql!(update)).await? > 0)
-}

@@ -38,6 +38,7 @@ pub(crate) struct Id {
     pub hash: String,
 }
 
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub id: Id,
     /// Orders one document's commands.

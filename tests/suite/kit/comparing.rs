@@ -29,14 +29,16 @@ fn paying(url: &str) -> Check {
                 let row = payment::ActiveModel {
                     reference: Set(Uuid::new_v4()),
                     at: Set(Time::from(std::time::SystemTime::now())),
-                    token: Set(format!("t{}", Uuid::new_v4().as_fields().0)),
+                    token: Set(format!("t{:010}", Uuid::new_v4().as_fields().0)),
                     ..Default::default()
                 };
                 let row = row.insert(tx).await?;
                 let _ = tx
                     .fire::<Orders>(1, Event::Pay { payment_id: row.id })
                     .await?;
-                let (id, at, token) = (row.id, row.at, row.token);
+                let id = row.id;
+                let at = row.at;
+                let token = row.token;
                 Ok::<_, Error>(serde_json::json!({"id": id, "at": at, "token": token}).to_string())
             };
             Ok(world.flow().once(("web", key), &(), pay).await?.value)
@@ -59,7 +61,7 @@ async fn a_random_column_is_named_until_it_is_ignored(db: &Db) {
     let text = finding.to_string();
     assert!(text.contains("id=<id> reference=<id> at="), "{text}");
     assert!(
-        text.contains(" token=t") && text.contains(".ignore("),
+        text.contains(" token=t") && text.contains(".ignore(\"token\")"),
         "{text}"
     );
 }

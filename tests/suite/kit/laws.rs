@@ -56,7 +56,7 @@ async fn every_edge_that_is_taken_is_also_dropped_part_way() {
 }
 
 #[tokio::test]
-async fn an_effect_that_fails_is_tried_three_times_with_no_back_off() {
+async fn an_effect_that_fails_is_tried_again_with_no_back_off() {
     for (failures, is_delivered) in [(2, true), (u32::MAX, false)] {
         let check = Check::new().workflow(|| ORDERS).given(async |world| {
             insert_order(world).await?;
@@ -93,13 +93,13 @@ async fn a_failure_is_a_table_with_its_seed() {
         Ok(credit(world.db(), cents).await?)
     });
     let expected = "\
-Broken law: a repeated delivery leaves the database as a single one does.
+Work that was repeated or retried did not end as it does when done once.
 
   step  command   key  delivery  outcome
   1     top up 1  k1             ()
   2     top up 1  k1   again     ()
 
-Rows that differ (- each sent once, + this run):
+Rows that differ (- each done once, + this run):
   - wallets  id=1 cents=1
   + wallets  id=1 cents=2
 
@@ -173,7 +173,9 @@ async fn timeouts_pass() {
         Ok(world.row::<Orders>(1).await?.state == State::Created)
     });
     let text = finding(check).await.to_string();
-    assert!(text.contains("(time passes)  cancelled"), "{text}");
+    assert!(text.contains("1     (time passes)  "), "{text}");
+    let fired = "2     (worker) order 1 timer expire  done     cancelled";
+    assert!(text.contains(fired), "{text}");
 }
 
 #[tokio::test]

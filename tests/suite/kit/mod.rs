@@ -1,6 +1,8 @@
 //! The property-testing kit, and the engine under it.
 
+mod alarms;
 mod comparing;
+mod exhaustive;
 mod laws;
 mod orders;
 mod planted;

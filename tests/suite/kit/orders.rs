@@ -147,10 +147,8 @@ pub fn walked_order(tells_payments_apart: bool) -> Check {
         })
         .document::<Orders>(new_order().into_active_model(), events())
         .invariant("each payment is kept or returned", async |world| {
-            let (row, effects) = (
-                world.row::<Orders>(1).await?,
-                world.effects::<Orders>(1).await?,
-            );
+            let row = world.row::<Orders>(1).await?;
+            let effects = world.effects::<Orders>(1).await?;
             Ok(is_each_payment_kept_or_returned(
                 &row,
                 &effects,

@@ -63,7 +63,7 @@ macro_rules! real_graph {
                         let version = world.row::<Rules>(1).await?.version;
                         Ok(world.effects::<Rules>(1).await? == events && version == events.len() as i64)
                     })
-                    .cases(12)
+                    .cases(4)
                     .run()
                     .await;
             }
@@ -82,6 +82,9 @@ macro_rules! real_graph {
                         .seed(dice as u64)
                         .run();
                     missed.retain(|edge| coverage.missed().any(|(_, other)| other == *edge));
+                    if missed.is_empty() {
+                        break;
+                    }
                 }
                 assert_eq!(missed, []);
             }

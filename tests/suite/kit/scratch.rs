@@ -36,10 +36,8 @@ async fn the_scratch_database_is_dropped_even_after_a_panic(db: &Db) {
         DbBackend::MySql => "SELECT CAST(DATABASE() AS CHAR)",
         _ => "SELECT file FROM pragma_database_list",
     };
-    let (name, own_name) = (
-        Rc::new(RefCell::new(String::new())),
-        Statement::from_string(db.backend, own_name),
-    );
+    let name = Rc::new(RefCell::new(String::new()));
+    let own_name = Statement::from_string(db.backend, own_name);
     let seen = name.clone();
     let check = Check::new().database(&db.url).given(async move |world| {
         let row = world.db().query_one_raw(own_name.clone()).await?;

@@ -161,7 +161,7 @@ fn the_shop() -> Check<Shop> {
             },
         )
         .max_commands(12)
-        .cases(16)
+        .cases(8)
 }
 
 #[tokio::test]

@@ -89,13 +89,17 @@ impl TableInfo {
     }
 
     /// An expression for one row: a JSON array of the table's number and each column as text.
+    /// An occurrence may hold any bytes, so it is given in hex.
     pub(super) fn as_json(&self, backend: DbBackend, number: usize) -> String {
         let cell = |column: &ColumnInfo| {
             let name = quote(backend, &column.name);
             // On MySQL onceflow keeps its names as bytes.
             let is_name = self.is_onceflows() && column.ty == "varbinary";
             let is_bytes = ["binary", "blob", "bit"].map(|ty| column.ty.ends_with(ty));
+            let is_occurrence = self.is_onceflows() && column.name == "occurrence";
             match backend {
+                DbBackend::Postgres if is_occurrence => format!("encode({name}, 'hex')"),
+                _ if is_occurrence => format!("HEX({name})"),
                 DbBackend::Postgres => format!("{name}::text"),
                 DbBackend::MySql if is_bytes.contains(&true) && !is_name => format!("HEX({name})"),
                 DbBackend::MySql => format!("CONCAT('', CAST({name} AS CHAR))"),

@@ -12,12 +12,16 @@ use crate::json;
 /// Every sequence is moved here, so that a generated id can be recognised wherever it is copied.
 pub(crate) const GENERATED_IDS: Range<i64> = 1_234_000_000..1_244_000_000;
 
-/// The rest of onceflow's tables rightly record how commands arrived.
-const COMPARED: [&str; 4] = [
+/// Those of onceflow's tables that the kit reads. The others record how commands arrived, which
+/// rightly differs from run to run.
+const OBSERVED: [&str; 7] = [
     "onceflow_history",
     "onceflow_outbox",
     "onceflow_delivered",
     "onceflow_due",
+    "onceflow_occurrences",
+    "onceflow_unsettled",
+    "onceflow_parked",
 ];
 
 pub(crate) struct Contents {
@@ -51,7 +55,7 @@ impl Contents {
             if ["onceflow_migrations", "seaql_migrations"].contains(&&*table.name) {
                 continue;
             }
-            if !table.is_onceflows() || COMPARED.contains(&&*table.name) {
+            if !table.is_onceflows() || OBSERVED.contains(&&*table.name) {
                 let row = table.as_json(backend, number);
                 reads.push(format!("SELECT {row} FROM {path}"));
             }

@@ -2,18 +2,19 @@
 
 mod catalog;
 mod contents;
+mod probed;
+pub(crate) mod queue;
 
 use sea_orm::{
     ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DbBackend, EntityTrait, Schema,
     Statement,
 };
-use sqlx::pool::PoolOptions;
 use sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous};
 use tempfile::TempDir;
 
 pub(crate) use contents::{Contents, GENERATED_IDS, StoredRow};
 
-use crate::store::probe::{Point, Probe};
+use crate::store::probe::Probe;
 use crate::{Error, Result};
 
 pub(crate) enum Scratch {
@@ -92,10 +93,10 @@ impl Scratch {
         match probe {
             Some(probe) => {
                 #[cfg(feature = "postgres")]
-                options.map_sqlx_postgres_pool_opts(probed(probe.clone()));
+                options.map_sqlx_postgres_pool_opts(probed::postgres(probe.clone()));
                 #[cfg(feature = "mysql")]
-                options.map_sqlx_mysql_pool_opts(probed(probe.clone()));
-                options.map_sqlx_sqlite_pool_opts(probed(probe))
+                options.map_sqlx_mysql_pool_opts(probed::mysql(probe.clone()));
+                options.map_sqlx_sqlite_pool_opts(probed::sqlite(probe))
             }
             None => options.max_connections(1),
         };
@@ -146,23 +147,28 @@ async fn open(options: ConnectOptions) -> Result<DatabaseConnection> {
     Database::connect(options).await.map_err(unavailable)
 }
 
-/// The pool calls one hook for a connection that was idle, and the other for a new one.
-fn probed<DB: sqlx::Database>(probe: Probe) -> impl Fn(PoolOptions<DB>) -> PoolOptions<DB> {
-    use futures_util::FutureExt;
-    move |options| {
-        let (idle, new) = (probe.clone(), probe.clone());
-        options
-            .before_acquire(move |_, _| idle(Point::Acquire).map(|_| Ok(true)).boxed())
-            .after_connect(move |_, _| new(Point::Acquire).map(|_| Ok(())).boxed())
-    }
-}
-
 /// The first column of each row.
 async fn texts(db: &DatabaseConnection, query: &str) -> Result<Vec<String>> {
     let statement = Statement::from_string(db.get_database_backend(), query);
     let rows = db.query_all_raw(statement).await?;
     let texts = rows.iter().map(|row| row.try_get_by_index(0));
     Ok(texts.collect::<Result<_, _>>()?)
+}
+
+/// Whether another connection to a server's scratch database is waiting for a lock. MySQL tells that
+/// only to privileged users, so there any statement that is still running counts.
+pub(crate) async fn has_lock_wait(db: &DatabaseConnection) -> Result<bool> {
+    let waiting = match db.get_database_backend() {
+        DbBackend::Postgres => {
+            "SELECT 'waits' FROM pg_stat_activity \
+             WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        }
+        _ => {
+            "SELECT 'waits' FROM information_schema.processlist \
+             WHERE db = DATABASE() AND id <> CONNECTION_ID() AND command <> 'Sleep'"
+        }
+    };
+    Ok(!texts(db, waiting).await?.is_empty())
 }
 
 /// Outside PostgreSQL a schema is another database, which the kit must leave alone.
