@@ -4,6 +4,7 @@ mod api;
 mod audit;
 mod browser;
 mod command;
+mod exhaustive;
 mod money;
 mod pages;
 mod properties;
