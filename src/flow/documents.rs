@@ -13,7 +13,23 @@ use crate::store::outbox::Channel;
 use crate::store::{DocumentId, timers};
 use crate::{Fire, IdOf, Key, Once, Result, RowOf, Workflow};
 
-/// A registered workflow's documents. Clones share everything.
+/// The handle for one workflow's rows, from [`Flow::register`](crate::Flow::register). It creates
+/// them, sends them commands, and reads their history. Clones share everything, so keep one in your
+/// application's state.
+///
+/// ```
+/// use my_app::{OrderEvent, Orders, order};
+/// use onceflow::Documents;
+///
+/// async fn place_and_pay(orders: &Documents<Orders>, row: order::ActiveModel) -> onceflow::Result<()> {
+///     let id = orders.create(("customer-7", "basket-1001"), row).await?.value.id;
+///     orders.fire(id, OrderEvent::Pay { payment_id: 7 }).key("stripe", "evt_1").await?.applied()?;
+///     for transition in orders.history(id).await? {
+///         println!("{}: {}", transition.at, transition.to);
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct Documents<W: Workflow>(pub(crate) Runner<W>, pub(super) Arc<Waiting>);
 
 impl<W: Workflow> Documents<W> {
@@ -21,8 +37,8 @@ impl<W: Workflow> Documents<W> {
         Self(runner, Arc::default())
     }
 
-    /// A command: an event for one document. Commands that wait together share a transaction, and
-    /// each caller has its outcome after COMMIT.
+    /// Sends an event to one document, when the returned command is awaited. Commands that are
+    /// waiting at the same time share a transaction, and each caller gets its outcome after COMMIT.
     pub fn fire(&self, id: impl Into<IdOf<W>>, event: EventOf<W>) -> Fire<'static, W> {
         Fire::new(
             Via::Pool(self.0.clone()),
@@ -31,10 +47,12 @@ impl<W: Workflow> Documents<W> {
         )
     }
 
-    /// Moves a document around the graph and the rules, if it is still in `from`. The history
-    /// marks it, with `who` and `why`, and its timeouts start afresh.
+    /// Sets the state directly, bypassing the machine and the rules, if the document is still in
+    /// `from`. The history records it, with `who` and `why`, and the new state's timeouts start
+    /// from now.
     ///
-    /// The outcome is `AlreadyDone` if the document is in `to`, and `VersionChanged` in any other state.
+    /// The outcome is `AlreadyDone` if the document is in `to`, and `VersionChanged` in any other
+    /// state.
     pub fn force(
         &self,
         id: impl Into<IdOf<W>>,
@@ -54,11 +72,12 @@ impl<W: Workflow> Documents<W> {
     /// Inserts a document in its initial state, once for `key`, such as `(customer, order_number)`.
     ///
     /// A second call with that key and the same content returns the first document, and with other
-    /// content it is [`Error::KeyReused`]. The primary key and date-times are not compared, since a
-    /// retry makes them afresh; see [`Workflow::create_fingerprint`].
+    /// content it is [`Error::KeyReused`](crate::Error::KeyReused). The primary key and date-times
+    /// are not compared, since a retry often makes new ones; see [`Workflow::create_fingerprint`].
     ///
-    /// It runs [`Workflow::decide_create`], whose refusal is [`Error::Refused`], and the entity's
-    /// `before_save` and `after_save`. Creates that wait together share a transaction.
+    /// It runs [`Workflow::decide_create`], whose refusal is
+    /// [`Error::Refused`](crate::Error::Refused), and the entity's `before_save` and `after_save`.
+    /// Creates that wait together share a transaction.
     pub async fn create(&self, key: impl Into<Key>, row: ActiveOf<W>) -> Result<Once<RowOf<W>>> {
         self.0.create(key.into(), row).await
     }

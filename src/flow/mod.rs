@@ -53,7 +53,20 @@ use crate::tx::Context;
 use crate::tx::once::Keyed;
 use crate::{Error, Key, Limits, Once, Receipt, Result, Tx, Workflow, locked};
 
-/// onceflow on one database. Clones share everything.
+/// onceflow's handle on one database. Make one when your application starts, register each workflow
+/// with it, and run its [`Workers`]. Clones share everything.
+///
+/// ```
+/// use my_app::Orders;
+/// use onceflow::{Documents, Flow};
+///
+/// async fn start(database_url: &str) -> onceflow::Result<(Flow, Documents<Orders>)> {
+///     let flow = Flow::connect(database_url).await?;
+///     flow.migrate().await?;
+///     let orders = flow.register(Orders)?;
+///     Ok((flow, orders))
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Flow {
     pub(crate) context: Arc<Context>,
@@ -164,6 +177,19 @@ impl Flow {
     /// An `Ok` result is stored, and returned again for the same key and `request`. An `Err` rolls
     /// back and leaves the key free. A duplicate that arrives meanwhile waits for the first. After
     /// a conflict `work` runs again, so it must touch nothing but its `Tx`.
+    ///
+    /// ```
+    /// use onceflow::{Error, Flow};
+    /// use sea_orm::ConnectionTrait;
+    ///
+    /// async fn count_visit(flow: &Flow, visit_id: &str) -> onceflow::Result<bool> {
+    ///     let counted = flow.once(("visits", visit_id), &(), async |tx| {
+    ///         tx.execute_unprepared("UPDATE totals SET visits = visits + 1").await?;
+    ///         Ok::<_, Error>(())
+    ///     });
+    ///     Ok(!counted.await?.is_replay)
+    /// }
+    /// ```
     pub async fn once<T: Serialize + DeserializeOwned, E: From<Error>>(
         &self,
         key: impl Into<Key>,

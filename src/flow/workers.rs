@@ -18,19 +18,22 @@ use crate::{Error, Failure, Result, Workflow, locked};
 /// Enough to fill the engine's batches.
 const TIMER_CONCURRENCY: usize = 1024;
 
-/// The background work of a [`Flow`]: the timers and parked commands of every registered workflow,
-/// and a relay for each channel that is given a handler. Any number of processes may run them.
+/// The background work of a [`Flow`]. It fires the timers and judges the parked commands of every
+/// registered workflow, and delivers [effects](crate::manual::effects) to the handlers that you
+/// give it. At least one process has to run it, and any number may.
 ///
-/// ```no_run
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/prelude.rs")); orders!();
-/// # #[derive(Clone)] struct Mailer;
-/// # impl Mailer { async fn send(&self, _: i64) -> std::io::Result<()> { Ok(()) } }
-/// # async fn example(flow: Flow, orders: Documents<Orders>, mailer: Mailer) -> Result<()> {
-/// flow.workers()
-///     .relay(&orders, async move |delivery| Ok(mailer.send(delivery.document).await?))
-///     .run_until(tokio::signal::ctrl_c())
-///     .await?;
-/// # Ok(()) } fn main() {}
+/// ```
+/// use my_app::Orders;
+/// use onceflow::{Delivery, Documents, Failure, Flow};
+///
+/// async fn deliver(delivery: Delivery<Orders>) -> Result<(), Failure> {
+///     println!("order {}: {:?}", delivery.document, delivery.effect);
+///     Ok(())
+/// }
+///
+/// async fn work(flow: &Flow, orders: &Documents<Orders>) -> onceflow::Result<()> {
+///     flow.workers().relay(orders, deliver).run_until(tokio::signal::ctrl_c()).await
+/// }
 /// ```
 #[must_use = "workers do nothing until `run_until` or `drain` is awaited"]
 #[derive(Clone)]
@@ -157,32 +160,38 @@ impl Workers {
         self
     }
 
-    /// Sets how many documents each channel has in its handler, in this process, at once: 1 to 1,024, and 32 by default.
+    /// Sets how many calls each channel's handler may have running at once in this process: 1 to
+    /// 1,024, and 32 by default. Raise it for a slow service, or lower it to spare one.
     pub fn concurrency(mut self, documents: usize) -> Self {
         self.pace.concurrency = documents;
         self
     }
 
-    /// Sets how long the work of a dead process stays claimed: at least 100 ms, and 15 s by default.
+    /// Sets how long work stays claimed after its process dies, before another process takes it: at
+    /// least 100 ms, and 15 s by default. A running process renews its claims. If it stalls for
+    /// longer than this, an effect can be delivered twice at once.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.pace.lease = lease;
         self
     }
 
-    /// Sets how often to look for due timers and for other processes' effects: 250 ms by default.
-    /// One statement looks at all queues.
+    /// Sets how often to look for due timers and for other processes' effects: 250 ms by default. A
+    /// longer interval makes them later, and queries an idle database less. One statement looks at
+    /// all queues.
     pub fn poll_every(mut self, interval: Duration) -> Self {
         self.pace.poll = interval;
         self
     }
 
-    /// Sets the delay after a first failure, and the most it doubles to: 1 s and 10 min by default.
+    /// Sets how long to wait before trying failed work again. The delay starts at `first` and
+    /// doubles up to `longest`, with jitter: 1 s and 10 min by default.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         (self.pace.first_retry, self.pace.longest_retry) = (first, longest);
         self
     }
 
-    /// Sets how long a handler may run before it is dropped and has failed: 60 s by default.
+    /// Sets how long a handler may run, so that a call that hangs does not hold up its document: 60
+    /// s by default. After that its future is dropped, and the try has failed.
     pub fn handler_timeout(mut self, timeout: Duration) -> Self {
         self.handler_timeout = timeout;
         self
