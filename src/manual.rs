@@ -29,7 +29,7 @@ pages! {
     sagas: "docs/sagas.md";
     http: "docs/http.md", tested with "http";
     techniques: "docs/techniques.md", tested;
-    testing: "docs/testing.md";
+    testing: "docs/testing.md", tested with "testing";
     installing: "docs/installing.md", tested;
     production: "docs/production.md", tested;
     console: "docs/console.md";

@@ -1,4 +1,8 @@
-#![doc = include_str!("../../docs/testing.md")]
+//! Property tests for your workflows, handlers and workers.
+//!
+//! [`Check`] repeats, reorders, races and interrupts their work on a real database, and [`InMemory`]
+//! does the same to one document's rules. [`Exhaustive`] tries every interleaving of a small
+//! scenario. The manual's [page on testing](crate::manual::testing) shows each.
 
 // `search` draws cases and judges them, without knowing what it runs them on. `database` runs them
 // on a real database, for `Check`. `memory` runs them on the engine's planning code, for `InMemory`,

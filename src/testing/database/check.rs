@@ -24,7 +24,17 @@ use crate::{Error, Flow, Workers, Workflow};
 ///
 /// Say what exists ([`workflow`](Self::workflow), [`table`](Self::table), [`given`](Self::given)),
 /// what to send ([`document`](Self::document), [`requests`](Self::requests)) and what must hold
-/// ([`invariant`](Self::invariant)), then [`run`](Self::run) it. The [guide](crate::testing) has examples.
+/// ([`invariant`](Self::invariant)), then [`run`](Self::run) it. The [manual](crate::manual::testing) has examples.
+///
+/// ```
+/// use my_app::{Orders, new_order, order_events};
+/// use onceflow::testing::Check;
+///
+/// async fn nothing_takes_effect_twice() {
+///     let check = Check::new().workflow(|| Orders);
+///     check.document::<Orders>(new_order(1), order_events()).run().await;
+/// }
+/// ```
 #[must_use = "a check does nothing until `run` is awaited"]
 pub struct Check<A = ()> {
     url: String,

@@ -25,7 +25,21 @@ use crate::{ActiveOf, Error, EventOf, IdOf, Limits, Metadata, Result, RowOf, Wor
 /// again, timers, and effects that are delivered again.
 ///
 /// The engine's own planning code judges each command and follows its links. `apply` and the
-/// entities' hooks do not run, since there is no database. The [guide](crate::testing) has an example.
+/// entities' hooks do not run, since there is no database. The [manual](crate::manual::testing) has an example.
+///
+/// ```
+/// use my_app::{OrderEvent, Orders, new_order};
+/// use onceflow::testing::Exhaustive;
+///
+/// fn a_payment_may_race_a_cancel() {
+///     Exhaustive::new()
+///         .workflow(Orders)
+///         .document::<Orders>(new_order(1))
+///         .fact::<Orders>(1, OrderEvent::Pay { payment_id: 7 })
+///         .send::<Orders>(1, OrderEvent::Cancel)
+///         .run();
+/// }
+/// ```
 #[must_use = "a check does nothing until `run` is called"]
 pub struct Exhaustive {
     /// The first workflow that could not be registered makes this an error.

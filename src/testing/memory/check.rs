@@ -18,6 +18,15 @@ use crate::{EventOf, RowOf, Workflow};
 ///
 /// The engine's own decision code judges each command, so every rule runs but `apply`. Links are not
 /// followed, since there is no other row; [`Exhaustive`](crate::testing::Exhaustive) follows them.
+///
+/// ```
+/// use my_app::{Orders, order, order_events};
+/// use onceflow::testing::InMemory;
+///
+/// fn nothing_takes_effect_twice(unpaid_order: order::Model) {
+///     InMemory::new(Orders, unpaid_order, order_events()).run();
+/// }
+/// ```
 #[must_use = "a check does nothing until `run` is called"]
 pub struct InMemory<W: Workflow> {
     workflow: W,

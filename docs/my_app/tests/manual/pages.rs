@@ -103,3 +103,15 @@ fn each_page_is_in_the_readme_and_in_rustdoc() {
         );
     }
 }
+
+/// Rustdoc hides such a line, and a repository page shows it.
+#[test]
+fn examples_have_no_hidden_lines() {
+    for path in all_pages() {
+        for (language, line) in lines(&read(&path)) {
+            let is_rust = language.is_some_and(|language| language.starts_with("rust"));
+            let is_hidden = line.split_whitespace().next() == Some("#");
+            assert!(!(is_rust && is_hidden), "{path}: {line}");
+        }
+    }
+}
