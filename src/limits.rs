@@ -40,12 +40,12 @@ pub struct Limits {
     /// How long a call waits for a row or a key that another transaction has locked, retries
     /// included: 30 seconds by default. Lower it if callers would rather fail than wait.
     pub lock_wait: Duration,
-    /// How long either end waits on a silent connection: 15 seconds by default, and at least one.
+    /// How long either end waits on a silent connection: 8 seconds by default, and at least one.
     ///
     /// After this long with no reply, onceflow closes the connection, unless the server says that
     /// it is still running the statement. And the server ends a transaction that it has heard
     /// nothing of for this long, which frees its rows and keys. Slow work is not cut off, because
-    /// onceflow pings the server while it runs.
+    /// onceflow pings the server while it runs. Work that blocks its thread can stop the pings.
     pub silence: Duration,
 }
 
@@ -59,7 +59,7 @@ impl Default for Limits {
             parked_per_document: 64,
             parked_commands: 10_000,
             lock_wait: Duration::from_secs(30),
-            silence: Duration::from_secs(15),
+            silence: Duration::from_secs(8),
         }
     }
 }

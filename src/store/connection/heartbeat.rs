@@ -15,6 +15,7 @@ impl Session {
     /// In a task of its own, so that the work need not yield for it. It ends with the session.
     pub fn start_heartbeat(self: &Arc<Self>, store: &Store) {
         if let Some(watch) = &store.connections.pool.watch {
+            watch.keep_runtime_awake();
             let task = tokio::spawn(beat(Arc::downgrade(self), watch.heartbeat()));
             _ = self.heartbeat.set(AbortOnDropHandle::new(task));
         }

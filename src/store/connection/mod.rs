@@ -62,7 +62,7 @@ impl Store {
     pub fn new(db: DatabaseConnection, limits: &Limits) -> Result<Self> {
         let dialect = dialect::dialect(db.get_database_backend());
         let silence = limits.bounded_silence();
-        let pool = Pool::of(&db, dialect, silence)?;
+        let pool = Pool::of(&db, dialect, limits)?;
         let setup = Setup {
             idle_limit: silence,
             schema: None,
@@ -256,13 +256,12 @@ impl Store {
                 "the transaction is on another database than this flow".into(),
             ));
         }
+        // They would outlast the call, and reach the rest of the caller's transaction.
+        Settings::default().refuse_others()?;
         let ask = async |question| Ok(txn.query_all_raw(question).await?);
         let dialect = self.identify(ask).await?;
         let session = Session::new(self, dialect, None, Connection::Caller(txn));
         self.check_schema_of(&session).await?;
-        if let Some(settings) = session.settings.statement(dialect)? {
-            session.script(&settings).await?;
-        }
         if self.has_one_writer() {
             // Takes the write lock, or fails if the caller has read from a snapshot that is now old.
             session.script("DELETE FROM onceflow_due WHERE 0").await?;

@@ -11,7 +11,7 @@ use sqlx::{ConnectOptions, Connection, Executor};
 
 use super::silence::{Activity, Watch};
 use crate::store::Dialect;
-use crate::{Error, Result, locked};
+use crate::{Error, Limits, Result, locked};
 
 /// Runs the same code on whichever driver is behind a `DriverPool` or a `Driver`.
 macro_rules! each {
@@ -125,7 +125,7 @@ impl Pool {
     pub fn of(
         db: &DatabaseConnection,
         dialect: &'static dyn Dialect,
-        silence: Duration,
+        limits: &Limits,
     ) -> Result<Self> {
         let drivers = DriverPool::of(db)?;
         let running_statements = dialect.traits().running_statements;
@@ -133,7 +133,7 @@ impl Pool {
             is_behind_pooler: drivers.is_behind_pooler(),
             drivers,
             dialect,
-            watch: running_statements.map(|query| Watch::new(silence, query)),
+            watch: running_statements.map(|query| Watch::new(limits, query)),
             generation: AtomicU64::default(),
             metric_callback: Mutex::default(),
         })

@@ -84,12 +84,14 @@ impl Store {
         else {
             return Ok(());
         };
-        let mut current = sql!(query);
         if self.dialect.traits().keeps_schema_on_connection {
-            // A text that had been prepared before would give the schema of that time.
-            current.push(&format!(" /* {} */", uuid::Uuid::new_v4()));
+            return Err(Error::Misuse(
+                "on this database a transaction of yours cannot enter a schema without leaving its \
+                 connection there; use this flow's `transaction` in place of `within`"
+                    .into(),
+            ));
         }
-        let current: Vec<Option<String>> = session.read(current, Row::get).await?;
+        let current: Vec<Option<String>> = session.read(sql!(query), Row::get).await?;
         if current.first().and_then(Option::as_deref) == Some(schema) {
             return Ok(());
         }

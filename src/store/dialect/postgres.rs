@@ -18,9 +18,11 @@ pub(super) struct Postgres;
 const TRAITS: Traits = Traits {
     which_server: "SELECT CAST('version' AS text), current_setting('server_version')",
     numbers_parameters: true,
-    // A process id would mean nothing behind a pooler, so statements go by their age alone.
+    // A process id would mean nothing behind a pooler, so statements go by their age alone. Only
+    // the role that logged in may see that.
     running_statements: Some(
-        "SELECT CAST(0 AS BIGINT), CAST(date_part('epoch', clock_timestamp() - query_start) * 1000 AS BIGINT) \
+        "SET LOCAL ROLE NONE; \
+         SELECT CAST(0 AS BIGINT), CAST(date_part('epoch', clock_timestamp() - query_start) * 1000 AS BIGINT) \
          FROM pg_stat_activity WHERE usename = session_user AND datname = current_database() \
          AND COALESCE(state, '') NOT LIKE 'idle%'",
     ),
@@ -98,10 +100,12 @@ impl Dialect for Postgres {
             LockWait::Briefly => BRIEF_WAIT.as_millis(),
             LockWait::UpTo(most) => most.as_millis().clamp(1, i32::MAX as u128),
         };
+        // A server that is sending a large reply is not idle, so that needs a limit of its own.
+        let silence_ms = setup.idle_limit.as_millis();
         let mut begin = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {wait_ms}; \
-             SET LOCAL idle_in_transaction_session_timeout = {}",
-            setup.idle_limit.as_millis()
+             SET LOCAL idle_in_transaction_session_timeout = {silence_ms}; \
+             SET LOCAL tcp_user_timeout = {silence_ms}"
         );
         if let Some(schema) = &setup.schema {
             begin.extend(["; ", &self.enter_schema(schema)]);

@@ -10,7 +10,7 @@ use sea_orm::{ConnectionTrait, TransactionTrait};
 use tokio::sync::Notify;
 
 use super::network::Network;
-use super::{either, execute, flow_with, value};
+use super::{database_name, either, execute, flow_with, value};
 use crate::engine::world::*;
 use crate::support::Db;
 
@@ -23,6 +23,10 @@ on_each_server!(
     slow_work_and_those_who_wait_for_it_are_not_cut_off,
     the_idle_limit_stays_off_the_applications_own_sql,
     connections_to_a_read_only_node_leave_the_pool,
+);
+on_postgres!(
+    a_silent_connection_is_given_up_when_the_server_cannot_tell,
+    a_host_that_vanishes_during_a_large_reply_frees_its_rows,
 );
 
 const SILENCE: Duration = Duration::from_secs(2);
@@ -231,4 +235,44 @@ fn idle_connections(flow: &Flow) -> usize {
         sea_orm::DbBackend::Postgres => flow.db().get_postgres_connection_pool().num_idle(),
         _ => flow.db().get_mysql_connection_pool().num_idle(),
     }
+}
+
+async fn a_silent_connection_is_given_up_when_the_server_cannot_tell(db: &Db) {
+    let name = database_name(db).await;
+    db.execute(&format!("ALTER DATABASE {name} SET track_activities = off"))
+        .await;
+    let mut limits = impatient();
+    limits.lock_wait = SILENCE;
+    let (network, url) = Network::to(&db.url).await;
+    let flow = flow_with(&url, 2, limits).await;
+    let work = async |tx: &Tx| {
+        network.silence();
+        Ok::<_, Error>(tx.execute_unprepared("SELECT 1").await?)
+    };
+    assert_fails!(flow.transaction(work).await, Error::Disconnected(_));
+}
+
+async fn a_host_that_vanishes_during_a_large_reply_frees_its_rows(db: &Db) {
+    let world = World::new(db).await;
+    world.insert_orders([1], OrderState::Created).await;
+    let (network, host) = remote(db, 2).await;
+    let read_much = async |tx: &Tx| {
+        tx.execute_unprepared(
+            "UPDATE orders SET notes = 'lost'; SELECT pg_sleep(2); \
+             SELECT repeat('x', 100000) FROM generate_series(1, 1000)",
+        )
+        .await?;
+        std::future::pending::<Result<(), Error>>().await
+    };
+    let mut vanishing = Box::pin(host.transaction(read_much));
+    let is_sleeping = async || {
+        let sleepers =
+            "pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'";
+        db.count(sleepers).await == 1
+    };
+    tokio::select! {
+        ended = &mut vanishing => panic!("{ended:?}"),
+        () = eventually(is_sleeping) => network.silence(),
+    }
+    assert_eq!(kind(world.orders.fire(1, PAY)).await, OutcomeKind::Applied);
 }

@@ -18,7 +18,7 @@ on_postgres!(
     each_command_sees_only_its_own_tenants_rows,
     a_setting_reaches_no_other_caller,
     a_settings_value_stays_text,
-    a_setting_reaches_a_handler_and_a_callers_transaction,
+    a_setting_reaches_a_handler_and_not_a_callers_transaction,
     a_setting_cannot_change_a_transaction_that_has_begun,
     timers_and_effects_work_under_a_policy,
     a_parked_fact_does_not_gain_the_workers_rights,
@@ -137,7 +137,7 @@ async fn a_settings_value_stays_text(db: &Db) {
     );
 }
 
-async fn a_setting_reaches_a_handler_and_a_callers_transaction(db: &Db) {
+async fn a_setting_reaches_a_handler_and_not_a_callers_transaction(db: &Db) {
     let handler = async |tx: Tx| assert_eq!(value::<String>(&tx, TENANT).await, "7");
     let layer = IdempotencyLayer::new(&db.flow, |_| Some("ada".to_owned()));
     let app = Router::new().route("/", post(handler)).layer(layer);
@@ -151,7 +151,8 @@ async fn a_setting_reaches_a_handler_and_a_callers_transaction(db: &Db) {
     let within = db
         .flow
         .within(txn, async |tx| Ok::<String, Error>(value(tx, TENANT).await));
-    assert_eq!(with_setting("app.tenant", 8, within).await.unwrap().1, "8");
+    let refused = with_setting("app.tenant", 8, within).await;
+    assert_fails!(refused, Error::Misuse(_), "has begun");
 }
 
 async fn a_setting_cannot_change_a_transaction_that_has_begun(db: &Db) {

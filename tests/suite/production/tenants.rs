@@ -224,6 +224,11 @@ async fn a_callers_transaction_has_to_be_in_the_schema(db: &Db) {
     let enter = either(db, "SET LOCAL search_path =", "USE");
     let enter = format!("{enter} {}", tenant.flow.schema().unwrap());
     inside.execute_unprepared(&enter).await.unwrap();
+    if db.backend == DbBackend::MySql {
+        let refused = tenant.flow.within(inside, create).await;
+        assert_fails!(refused, Error::Misuse(_), "in place of `within`");
+        return remove(db, &[tenant]).await;
+    }
     let (inside, _) = tenant.flow.within(inside, create).await.unwrap();
     inside.commit().await.unwrap();
     assert_eq!(orders_of(&tenant).await.len(), 1);
