@@ -12,7 +12,7 @@ use crate::Shop;
 use crate::domain::message;
 use crate::domain::order::{self, OrderEffect, OrderState, Orders};
 use crate::domain::payment::{self, PaymentEffect, PaymentEvent, Payments};
-use crate::domain::refund::{RefundEffect, RefundEvent, Refunds};
+use crate::domain::refund::{self, RefundEffect, RefundEvent, RefundState, Refunds};
 use crate::provider::{News, Provider, Transfer};
 
 type Done = Result<(), Failure>;
@@ -82,6 +82,14 @@ impl Handlers {
 
     async fn refund(self, delivery: Delivery<Refunds>) -> Done {
         let RefundEffect::Send { payment_id, cents } = delivery.effect;
+        // An operator may have given it up while the provider was down, and then asked again.
+        let row = refund::Entity::find_by_id(delivery.document).one(self.shop.flow.db());
+        if row
+            .await?
+            .is_some_and(|row| RefundState::DECLINED.contains(&row.state))
+        {
+            return Err(Failure::discard("the refund has been given up"));
+        }
         let refund = Transfer {
             payment_id,
             amount_cents: cents,

@@ -4,12 +4,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use axum::serve::ListenerExt;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use onceflow::guard::{Leases, Tokens};
 use onceflow::{Flow, Tx};
-use sea_orm::EntityTrait;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -78,15 +77,9 @@ pub async fn run(args: Args) -> Result<()> {
         account,
         flow: shop.flow.clone(),
     });
+    stripe::check_database(&shop.flow, stripe.as_ref()).await?;
     let workers = match (&stripe, args.provider) {
-        (Some(stripe), _) => {
-            ensure!(
-                !sandbox::has_served(&shop.flow).await?,
-                "the sandbox has paid this database's orders with no money, and the staff would \
-                 ship them; give Stripe another --database"
-            );
-            effects::workers(&shop, stripe.clone())
-        }
+        (Some(stripe), _) => effects::workers(&shop, stripe.clone()),
         (None, Some(url)) => effects::workers(&shop, Remote::new(url)?),
         (None, None) => {
             let url = start_sandbox(&shop, address, secret.clone()).await?;
@@ -123,12 +116,6 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// With no real provider, this is a demonstration, so it gets something to sell as well.
 async fn start_sandbox(shop: &Shop, mut address: SocketAddr, secret: Secret) -> Result<String> {
-    let intent = stripe::intent::Entity::find().one(shop.flow.db()).await?;
-    ensure!(
-        intent.is_none(),
-        "this database has payments through Stripe, so give --stripe-secret-key; \
-         the sandbox would pay its orders with no money"
-    );
     let stock_shelves = async |tx: &Tx| {
         for (sku, price_cents) in [("Teapot", 4_200), ("Mug", 1_250), ("Kettle", 6_900)] {
             if product::find(tx, sku).await?.is_none() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use onceflow::{Documents, Flow, Result};
+use onceflow::{Documents, Flow, Result, Tx};
 use sea_orm::{ColumnTrait, EntityTrait, ExprTrait, QueryFilter, QuerySelect, RelationTrait};
 use sea_orm::{JoinType, QueryTrait, Select, sea_query::Expr};
 use uuid::Uuid;
@@ -55,7 +55,21 @@ impl Shop {
 
     /// Any number of processes may do this at once.
     pub async fn migrate(&self) -> Result<()> {
-        Ok(onceflow::migrations::run_exclusively::<Migrator>(self.flow.db()).await?)
+        onceflow::migrations::run_exclusively::<Migrator>(self.flow.db()).await?;
+        let upgrade = async |tx: &Tx| refund::close_those_made_up_for(tx).await;
+        let key = ("shop", "declined refunds of 0.1");
+        self.flow.once(key, &(), upgrade).await.map(drop)
+    }
+
+    /// Refunds that had succeeded, and that the customer's bank then sent back. The money is owed
+    /// until someone returns it in another way and resolves the fact in the console.
+    pub async fn bounced_refunds(&self) -> Result<Vec<refund::Model>> {
+        let facts = self.refunds.unsettled(1000).await?;
+        let failures = facts.into_iter().filter(|fact| fact.event == "fail");
+        let bounced = refund::Entity::find()
+            .filter(refund::Column::Id.is_in(failures.map(|fact| fact.document)))
+            .filter(refund::Column::State.eq(RefundState::Succeeded));
+        Ok(bounced.all(self.flow.db()).await?)
     }
 
     /// Payments that the shop may not keep, and whose refund the provider declined. Asking again at

@@ -171,9 +171,10 @@ pub async fn start_or_join(tx: &Tx, order_id: Uuid) -> super::Result<Model> {
     }
 }
 
-/// Asks for a refund for the staff. It takes the place of any that the provider has declined.
+/// Asks for a refund for the staff. It takes the place of declined ones, as far as its amount goes.
 pub async fn refund(tx: &Tx, id: Uuid, refund_id: Uuid, cents: i64) -> super::Result<()> {
-    refund::close_declined(tx, id).await?;
+    let earlier = refund::of_payment(id).all(tx).await?;
+    refund::close_declined(tx, &earlier, cents).await?;
     let cents = Some(cents);
     let request = tx.fire::<Payments>(id, PaymentEvent::Refund { refund_id, cents });
     match request.await? {

@@ -1,7 +1,7 @@
 //! Money on its way back. Only a payment requests one, having checked the amount.
 
 use onceflow::{Never, StateMachine, Step, Time, Tx, Workflow};
-use sea_orm::{QueryOrder, Set, entity::prelude::*};
+use sea_orm::{QueryOrder, QuerySelect, Set, entity::prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::payment::{self, PaymentEvent, Payments};
@@ -88,14 +88,34 @@ pub(super) fn new(id: Uuid, payment_id: Uuid, cents: i64) -> ActiveModel {
     }
 }
 
-/// Marks a payment's declined refunds as dealt with.
-pub async fn close_declined(tx: &Tx, payment_id: Uuid) -> onceflow::Result<()> {
-    let declined = Entity::find()
-        .filter(Column::PaymentId.eq(payment_id))
-        .filter(Column::State.eq(RefundState::Failed));
-    for refund in declined.order_by_asc(Column::Id).all(tx).await? {
-        // If someone else has just closed it, that is as good.
-        let _ = tx.fire::<Refunds>(refund.id, RefundEvent::Close).await?;
+/// A payment's refunds, oldest first.
+pub fn of_payment(payment_id: Uuid) -> Select<Entity> {
+    let own = Entity::find().filter(Column::PaymentId.eq(payment_id));
+    own.order_by_asc(Column::Id)
+}
+
+/// Marks as dealt with each of these refunds that is declined and that `cents` make up for in full.
+pub async fn close_declined(tx: &Tx, refunds: &[Model], mut cents: i64) -> onceflow::Result<()> {
+    for refund in refunds {
+        if refund.state == RefundState::Failed && refund.amount_cents <= cents {
+            cents -= refund.amount_cents;
+            // If someone else has just closed it, that is as good.
+            let _ = tx.fire::<Refunds>(refund.id, RefundEvent::Close).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Version 0.1 left a declined refund as it was when the staff asked again. Unless it is closed, it
+/// would be listed as owed, and be made a second time.
+pub async fn close_those_made_up_for(tx: &Tx) -> onceflow::Result<()> {
+    let declined = Entity::find().filter(Column::State.eq(RefundState::Failed));
+    let payments = declined.select_only().column(Column::PaymentId).distinct();
+    for payment_id in payments.into_tuple().all(tx).await? {
+        for later in of_payment(payment_id).all(tx).await? {
+            let earlier = of_payment(payment_id).filter(Column::Id.lt(later.id));
+            close_declined(tx, &earlier.all(tx).await?, later.amount_cents).await?;
+        }
     }
     Ok(())
 }
@@ -110,10 +130,14 @@ impl Workflow for Refunds {
     type Effect = RefundEffect;
     const STATE: Column = Column::State;
 
-    /// A bank can send a refund back days after it succeeded. As a fact, that late failure is
-    /// listed for a person, who has to return the money in some other way.
+    /// Both endings are facts, so that one which contradicts the other is listed for a person. A
+    /// bank can send a refund back days after it succeeded, for example.
     fn occurrence(&self, event: &RefundEvent) -> Option<String> {
-        matches!(event, RefundEvent::Fail).then(|| "failure".into())
+        match event {
+            RefundEvent::Succeed => Some("success".into()),
+            RefundEvent::Fail => Some("failure".into()),
+            RefundEvent::Close => None,
+        }
     }
 
     fn decide_create(&self, row: &mut ActiveModel, _: Time) -> Result<Step<Self>, Never> {

@@ -68,7 +68,9 @@ impl Provider for Remote {
         let ask = async {
             let reply = self.client.get(url).send().await?;
             if reply.status() == StatusCode::NOT_FOUND {
-                return Ok(Some(News::Failed));
+                // A bare 404 proves nothing, since it may come from a proxy.
+                let said: serde_json::Value = reply.json().await.unwrap_or_default();
+                return Ok((said["state"] == "unknown").then_some(News::Failed));
             }
             let charge: Charge = reply.error_for_status()?.json().await?;
             Ok(charge.state.news())

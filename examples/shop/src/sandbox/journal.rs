@@ -39,11 +39,6 @@ pub(super) async fn write(
     flow.transaction(store).await.map(drop)
 }
 
-/// Whether the built-in sandbox has taken any payment for this database.
-pub async fn has_served(flow: &Flow) -> Result<bool, DbErr> {
-    Ok(Entity::find().one(flow.db()).await?.is_some())
-}
-
 /// The built-in sandbox has no faults, so everything in the journal has succeeded.
 pub(super) async fn read(flow: &Flow) -> Result<Books, DbErr> {
     let mut books = Books::default();

@@ -8,7 +8,6 @@ mod journal;
 mod webhooks;
 
 pub use command::{Args, Faults, run};
-pub use journal::has_served;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -121,7 +120,11 @@ async fn charge(State(sandbox): State<Arc<Sandbox>>, Path(id): Path<Uuid>) -> Re
         .and_then(|account| account.state)
     {
         Some(state) => Json(Charge { state }).into_response(),
-        None => StatusCode::NOT_FOUND.into_response(),
+        None => (
+            StatusCode::NOT_FOUND,
+            Json(serde_json::json!({ "state": "unknown" })),
+        )
+            .into_response(),
     }
 }
 

@@ -1,12 +1,14 @@
 //! Money and stock, when the provider's news is late, repeated or missing.
 
 use onceflow::OutcomeKind;
-use sea_orm::Set;
+use sea_orm::{ConnectionTrait, Set};
 use shop::domain::order::OrderEvent;
 use shop::domain::payment::{self, PaymentEvent};
+use shop::domain::refund::{RefundEvent, Refunds};
+use shop::provider::{News, Provider, Remote};
 use uuid::Uuid;
 
-use crate::support::{PRICE, Process, STOCK, Site, eventually};
+use crate::support::{PRICE, Process, STAFF, STOCK, Site, eventually};
 
 #[tokio::test]
 async fn cancelling_a_paid_order_returns_its_stock_and_the_rest_of_its_money_once() {
@@ -246,4 +248,68 @@ async fn an_attempt_that_the_provider_has_forgotten_fails() {
     let shop = site.open().await;
     shop.poll(Uuid::now_v7(), payment::open()).await.unwrap();
     site.reaches(&order, "/payments/0/state", "failed").await;
+}
+
+#[tokio::test]
+async fn a_smaller_refund_does_not_take_a_declined_ones_place() {
+    let site = Site::with(None, "", "--decline-refunds 1").await;
+    let (order, _) = site.paid_order().await;
+    for (cents, owed) in [(300, "$3.00"), (50, "$3.50"), (350, "$3.50")] {
+        site.refund(&order, cents).await.is(202);
+        site.settle().await;
+        let page = site.get(STAFF, "/staff/owed").await.text;
+        assert!(page.contains(owed), "no {owed} in {page}");
+    }
+}
+
+#[tokio::test]
+async fn an_upgrade_closes_the_declined_refunds_that_were_asked_for_again() {
+    let site = Site::with(None, "", "--decline-refunds 1").await;
+    let (order, payment) = site.paid_order().await;
+    let (shop, payment) = (site.open().await, payment.parse::<Uuid>().unwrap());
+    // As version 0.1 asked, closing nothing.
+    for _ in 0..2 {
+        let (refund_id, cents) = (Uuid::now_v7(), Some(300));
+        let ask = shop
+            .payments
+            .fire(payment, PaymentEvent::Refund { refund_id, cents });
+        ask.await.unwrap().applied().unwrap();
+        site.settle().await;
+    }
+    let story = async || site.get(STAFF, &format!("/orders/{order}")).await.text;
+    assert!(story().await.contains("still owe you $6.00"));
+    let not_yet_run = "DELETE FROM onceflow_receipts WHERE source = 'shop'";
+    shop.flow
+        .db()
+        .execute_unprepared(not_yet_run)
+        .await
+        .unwrap();
+    shop.migrate().await.unwrap();
+    assert!(story().await.contains("still owe you $3.00"));
+}
+
+#[tokio::test]
+async fn a_refund_that_was_given_up_while_the_provider_was_down_is_not_sent() {
+    let mut site = Site::new().await;
+    let (order, _) = site.paid_order().await;
+    site.settle().await;
+    let (address, shop) = (stop_provider(&mut site), site.open().await);
+    let refund = site.refund(&order, 300).await.is(202).field("id");
+    let give_up = async |tx: &onceflow::Tx| {
+        let id = refund.parse::<Uuid>().unwrap();
+        tx.fire::<Refunds>(id, RefundEvent::Fail).await.map(drop)
+    };
+    shop.flow.transaction(give_up).await.unwrap();
+    site.wait_for_the_outbox().await;
+    site.provider = Some(Process::sandbox(&address, ""));
+    assert!(site.settle().await.accounts.is_empty());
+}
+
+#[tokio::test]
+async fn a_bare_404_from_the_provider_is_no_news() {
+    let site = Site::new().await;
+    let news = async |url: String| Remote::new(url).unwrap().news_of(Uuid::nil()).await;
+    let url = site.provider_url();
+    assert_eq!(news(url.into()).await.unwrap(), Some(News::Failed));
+    assert_eq!(news(format!("{url}/nowhere")).await.unwrap(), None);
 }

@@ -125,25 +125,25 @@ impl Error {
             && should_retry(headers) != Some(true)
     }
 
+    /// Whether Stripe would give this key the same answer for ever, although the request may or may
+    /// not have had its effect.
+    pub fn is_stuck(&self) -> bool {
+        match self {
+            Self::NoAnswer(_) => false,
+            Self::Answered { status, cause, .. } if *status == StatusCode::BAD_REQUEST => {
+                cause.r#type == "idempotency_error"
+            }
+            Self::Answered {
+                status, headers, ..
+            } => status.is_server_error() && should_retry(headers) == Some(false),
+        }
+    }
+
     pub fn into_failure(self) -> Failure {
-        let reason = self.to_string();
-        let Self::Answered {
-            status,
-            headers,
-            cause,
-        } = self
-        else {
-            return Failure::retry(reason);
-        };
-        // Stripe would give this key the same answer for ever, and the request may or may not have
-        // had its effect. A person has to look.
-        let is_stuck = match status {
-            StatusCode::BAD_REQUEST => cause.r#type == "idempotency_error",
-            _ => status.is_server_error() && should_retry(&headers) == Some(false),
-        };
-        match is_stuck {
-            true => Failure::permanent(reason),
-            false => Failure::retry_after(retry_after(&headers), reason),
+        match &self {
+            _ if self.is_stuck() => Failure::permanent(&self),
+            Self::Answered { headers, .. } => Failure::retry_after(retry_after(headers), &self),
+            Self::NoAnswer(_) => Failure::retry(&self),
         }
     }
 }

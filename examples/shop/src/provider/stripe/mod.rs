@@ -6,6 +6,7 @@
 
 mod api;
 mod args;
+mod database;
 pub mod intent;
 mod objects;
 
@@ -18,6 +19,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 pub use args::{Account, Args};
+pub use database::check_database;
 pub use objects::{Event, Report};
 
 use super::{News, Provider, Transfer};
@@ -102,9 +104,12 @@ impl Provider for Stripe {
                 &transfer.payment_id.to_string(),
             ),
         ];
-        let created = self.account.api.create("payment_intents", key, &form).await;
-        let Some(PaymentIntent { id, .. }) = created.map_err(api::Error::into_failure)? else {
-            return Ok(false);
+        let id = match self.account.api.create("payment_intents", key, &form).await {
+            Ok(Some(PaymentIntent { id, .. })) => id,
+            Ok(None) => return Ok(false),
+            // Even if Stripe has made the intent, nobody can pay it. The customer may start again.
+            Err(error) if error.is_stuck() => return Ok(false),
+            Err(error) => return Err(error.into_failure()),
         };
         intent::record(&self.flow, transfer.payment_id, id).await?;
         Ok(true)

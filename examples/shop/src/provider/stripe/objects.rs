@@ -112,7 +112,8 @@ enum Object {
 
 /// What a webhook says about one of the shop's documents.
 pub enum Report {
-    Payment(Uuid, PaymentEvent),
+    /// It ends with the id of the intent that it is about.
+    Payment(Uuid, PaymentEvent, String),
     Refund(Uuid, RefundEvent),
 }
 
@@ -123,6 +124,7 @@ impl Event {
             Object::PaymentIntent(intent) => Some(Report::Payment(
                 intent.metadata.payment_id()?,
                 intent.status.news()?.into(),
+                intent.id,
             )),
             Object::Refund(refund) => Some(Report::Refund(
                 refund.metadata.refund_id()?,

@@ -9,7 +9,7 @@ use onceflow::http::Webhook;
 use serde::Deserialize;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 
-use crate::provider::stripe::{Event, Report};
+use crate::provider::stripe::{Event, Report, intent};
 use crate::provider::{News, Notice};
 use crate::web::error::Error;
 use crate::web::{App, input};
@@ -44,7 +44,14 @@ pub async fn stripe(State(app): State<App>, headers: HeaderMap, body: Bytes) -> 
     let stripe = app.stripe.as_ref().ok_or(Error::NotFound("path"))?;
     let id = stripe.account.webhook_secret.verify(&headers, &body)?;
     Ok(match input::json::<Event>(&body)?.report() {
-        Some(Report::Payment(payment, event)) => {
+        Some(Report::Payment(payment, event, intent_id)) => {
+            // A try whose answer was lost can leave a second intent that names this payment.
+            let recorded = intent::id_of(app.db(), payment)
+                .await
+                .map_err(Error::from)?;
+            if recorded.is_some_and(|recorded| recorded != intent_id) {
+                return Ok(ignored());
+            }
             let command = app.shop.payments.fire(payment, event);
             Webhook(command.key("stripe", id).park().await?).into_response()
         }

@@ -156,21 +156,23 @@ pub async fn buy(
     };
     // The basket is not compared, so a form that is edited after Back still finds its first order.
     let (flow, scope) = (&app.shop.flow, scope(customer));
-    let refused = match flow.submit(&app.tokens, &scope, &token, &(), buy).await {
-        Ok(order) if order.is_replay => {
-            return order_page::see_with(order.value, Notice::AlreadyPlaced);
-        }
-        Ok(order) => return order_page::see_payment(&app, order.value),
-        Err(Error::Flow(onceflow::Error::TokenRejected)) => Refused::Expired,
-        Err(Error::Invalid(_) | Error::Refused(_)) => Refused::Basket,
-        Err(error) => return Err(error.into()),
+    let submitted = flow.submit(&app.tokens, &scope, &token, &(), buy).await;
+    let same_form = |refused| {
+        let basket = Basket {
+            sku: form.sku,
+            quantity: Some(form.quantity),
+            price_cents: form.price_cents,
+            refused,
+            token: Some(token),
+        };
+        link("/checkout", basket)
     };
-    let basket = Basket {
-        sku: form.sku,
-        quantity: Some(form.quantity),
-        price_cents: form.price_cents,
-        refused: Some(refused),
-        token: Some(token),
-    };
-    see(&link("/checkout", basket))
+    match submitted {
+        Ok(order) if order.is_replay => order_page::see_with(order.value, Notice::AlreadyPlaced),
+        Ok(order) => order_page::see_payment(&app, order.value),
+        Err(Error::Flow(onceflow::Error::TokenRejected)) => see(&same_form(Some(Refused::Expired))),
+        Err(Error::Invalid(_) | Error::Refused(_)) => see(&same_form(Some(Refused::Basket))),
+        // The order may have been stored all the same, and only this form's token would find it.
+        Err(error) => Err(Sorry::from(error).offering("Try again", same_form(None))),
+    }
 }

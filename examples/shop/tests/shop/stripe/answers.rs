@@ -98,12 +98,11 @@ impl Scripted {
         send(request.header("stripe-signature", signature).body(body)).await
     }
 
-    /// The payment's failing or dead effect, once its error has these words.
+    /// The payment's failing effect, once its error has these words.
     async fn trouble(&self, payment: &str, words: &str) -> Failing<Uuid> {
         let find = async || {
             let failing = self.shop.payments.failing(10).await.unwrap();
-            let dead = self.shop.payments.dead_letters(10).await.unwrap();
-            let mut all = failing.into_iter().chain(dead);
+            let mut all = failing.into_iter();
             all.find(|it| it.document.to_string() == payment && it.error.contains(words))
         };
         eventually(words, find).await
@@ -170,7 +169,7 @@ async fn a_passing_error_is_tried_again_under_one_key_and_not_before_retry_after
 }
 
 #[tokio::test]
-async fn a_refusal_fails_the_attempt_and_an_unknown_result_waits_for_a_person() {
+async fn a_refusal_fails_the_attempt_and_a_refund_with_an_unknown_result_waits_for_a_person() {
     let stripe = Scripted::start().await;
     for (status, kind) in [(400, "invalid_request_error"), (402, "card_error")] {
         let (order, _) = stripe.attempt(error(status, &[], kind)).await;
@@ -180,11 +179,21 @@ async fn a_refusal_fails_the_attempt_and_an_unknown_result_waits_for_a_person() 
             .await;
     }
     for (status, kind) in [(500, "api_error"), (400, "idempotency_error")] {
-        let answer = error(status, &[("stripe-should-retry", "false")], kind);
-        let (order, payment) = stripe.attempt(answer).await;
-        assert_eq!(stripe.trouble(&payment, kind).await.next_try, None);
-        let state = stripe.site.read(&order).await["payments"][0]["state"].take();
-        assert_eq!(state, "pending");
+        // A shop of its own, because a dead letter keeps the outbox from emptying.
+        let stripe = Scripted::start().await;
+        let answer = || error(status, &[("stripe-should-retry", "false")], kind);
+        let (order, _) = stripe.attempt(answer()).await;
+        let site = &stripe.site;
+        site.reaches(&order, "/payments/0/state", "failed").await;
+
+        let order = stripe.paid_order().await;
+        stripe.will_answer(answer());
+        site.refund(&order, 300).await.is(202);
+        let is_dead = async || {
+            let dead = stripe.shop.refunds.dead_letters(10).await.unwrap();
+            dead.into_iter().find(|it| it.error.contains(kind))
+        };
+        eventually("a dead letter", is_dead).await;
     }
 }
 
@@ -219,6 +228,11 @@ async fn a_refund_counts_once_it_has_succeeded_and_is_listed_if_it_then_fails() 
         stripe.tell(news, WEBHOOK_SECRET).await.is(200);
         assert_eq!(site.read(&order).await["refunded_cents"], 300);
         assert_eq!(refunds.unsettled(10).await.unwrap().len(), listed);
+        let page = async |path: &str| site.get(STAFF, path).await.is(200).text;
+        assert_eq!(page("/staff/owed").await.contains(&slow), listed == 1);
+        let story = page(&format!("/orders/{order}")).await;
+        assert_eq!(story.contains("still owe you $3.00"), listed == 1);
+        assert_eq!(story.contains("have returned $3.00"), listed == 0);
     }
 }
 
@@ -229,7 +243,11 @@ async fn only_a_signed_webhook_about_a_payment_of_this_shop_counts() {
     let (order, payment) = stripe.attempt(reply(200, &[], intent)).await;
     let paid = || object("payment_intent", "succeeded", &payment);
     stripe.tell(paid(), "whsec_another").await.is(401);
+    stripe.site.wait_for_the_outbox().await;
+    let mut stray = paid();
+    stray["id"] = "x_2".into();
     for other in [
+        stray,
         object("payment_intent", "requires_payment_method", &payment),
         object("payment_intent", "succeeded", "another shop's"),
         object("charge", "succeeded", &payment),

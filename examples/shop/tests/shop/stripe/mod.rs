@@ -3,6 +3,7 @@
 mod answers;
 mod localstripe;
 
+use std::net::TcpListener;
 use std::process::Command;
 use std::time::Duration;
 
@@ -38,9 +39,29 @@ async fn a_database_whose_orders_the_sandbox_paid_is_refused() {
     site.act(&site.ada, &order, "payments").await.is(202);
     site.reaches(&order, "/state", "paid").await;
 
-    let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let api = format!("http://{}", unused.local_addr().unwrap());
-    let mut serve = tokio::process::Command::from(serve(&site.database, &api));
+    is_refused(serve_unanswered(&site.database).0).await;
+}
+
+#[tokio::test]
+async fn live_keys_are_refused_where_test_keys_have_been() {
+    let database = Scratch::new(None);
+    let (mut testing, _api) = serve_unanswered(&database);
+    drop(Process::start(&mut testing, "listening on"));
+    let mut live = shop("");
+    let to_live = |arg: &std::ffi::OsStr| arg.to_str().unwrap().replace("k_test_", "k_live_");
+    live.args(testing.get_args().map(to_live));
+    is_refused(live).await;
+}
+
+/// A shop whose Stripe is a port of this test's, at which nothing answers.
+fn serve_unanswered(database: &Scratch) -> (Command, TcpListener) {
+    let api = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", api.local_addr().unwrap());
+    (serve(database, &url), api)
+}
+
+async fn is_refused(serve: Command) {
+    let mut serve = tokio::process::Command::from(serve);
     let stopped = timeout(Duration::from_secs(120), serve.kill_on_drop(true).output());
     let said = stopped.await.expect("it does not serve").unwrap().stderr;
     let said = String::from_utf8(said).unwrap();

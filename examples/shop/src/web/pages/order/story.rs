@@ -1,7 +1,6 @@
 //! What has happened to an order's money, in plain words.
 
 use onceflow::{Result, Transition};
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 
 use crate::Shop;
 use crate::domain::order::{self, OrderState};
@@ -18,6 +17,8 @@ pub struct Attempt {
     pub payment: payment::Model,
     pub history: Vec<Transition>,
     pub refunds: Vec<refund::Model>,
+    /// What was refunded, and then sent back by the customer's bank.
+    bounced_cents: i64,
 }
 
 impl Story {
@@ -27,12 +28,18 @@ impl Story {
         payments: Vec<payment::Model>,
     ) -> Result<Self> {
         let (history, mut attempts) = (shop.orders.history(order.id).await?, Vec::new());
+        let bounced = match payments.iter().any(|it| it.refunded_cents > 0) {
+            true => shop.bounced_refunds().await?,
+            false => Vec::new(),
+        };
         for payment in payments {
-            // After the history, so that every refund that it names is among them.
-            let refunds = refund::Entity::find().filter(refund::Column::PaymentId.eq(payment.id));
+            let bounced = bounced.iter().filter(|it| it.payment_id == payment.id);
+            let bounced_cents = bounced.map(|it| it.amount_cents).sum();
             attempts.push(Attempt {
                 history: shop.payments.history(payment.id).await?,
-                refunds: refunds.all(shop.flow.db()).await?,
+                // After the history, so that every refund that it names is among them.
+                refunds: refund::of_payment(payment.id).all(shop.flow.db()).await?,
+                bounced_cents,
                 payment,
             });
         }
@@ -103,7 +110,8 @@ impl Story {
         if let Some(when) = lateness {
             sentences.push(format!("A payment of {amount} went through {when}."));
         }
-        let (returned, returning) = (payment.refunded_cents, self.returning_cents(attempt));
+        let returned = payment.refunded_cents - attempt.bounced_cents;
+        let returning = self.returning_cents(attempt);
         for (verb, cents) in [("have returned", returned), ("are returning", returning)] {
             sentences.push(match lateness {
                 _ if cents == 0 => continue,
@@ -116,6 +124,12 @@ impl Story {
             sentences.push(format!(
                 "We still owe you {}. The payment provider declined the refund, and our staff have been told.",
                 money(owed)
+            ));
+        }
+        if attempt.bounced_cents > 0 {
+            sentences.push(format!(
+                "Your bank sent a refund back, so we still owe you {}. Our staff have been told.",
+                money(attempt.bounced_cents)
             ));
         }
         sentences.join(" ")

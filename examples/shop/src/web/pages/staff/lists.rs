@@ -45,6 +45,7 @@ struct PaymentRow {
 #[template(path = "staff/owed.html")]
 struct Owed {
     bar: Bar,
+    bounced: Vec<refund::Model>,
     payments: List<PaymentRow>,
 }
 
@@ -60,7 +61,12 @@ pub async fn owed(State(app): State<App>, staff: Staff, Query(query): Paging) ->
     let oldest_first = (payment::Column::Id, Order::Asc);
     let page = list::page(Shop::waiting_for_a_refund(), oldest_first, query.after);
     let payments = payments(&app, page, bar.current).await?;
-    render(Owed { bar, payments })
+    let bounced = app.shop.bounced_refunds().await?;
+    render(Owed {
+        bar,
+        bounced,
+        payments,
+    })
 }
 
 pub async fn late(State(app): State<App>, staff: Staff, Query(query): Paging) -> Page {

@@ -7,7 +7,7 @@ mod session;
 
 use axum::Router;
 use axum::routing::{get, post};
-use sea_orm::{ColumnTrait, DbErr, EntityTrait, PaginatorTrait, QueryFilter};
+use sea_orm::{ColumnTrait, EntityTrait, PaginatorTrait, QueryFilter};
 
 use super::visitor::Staff;
 use crate::Shop;
@@ -40,10 +40,11 @@ pub struct Bar {
 }
 
 impl Bar {
-    pub async fn read(app: &App, staff: &Staff, current: &'static str) -> Result<Self, DbErr> {
+    pub async fn read(app: &App, staff: &Staff, current: &'static str) -> onceflow::Result<Self> {
         let paid = order::Entity::find().filter(order::Column::State.eq(OrderState::Paid));
         let to_ship = paid.count(app.db()).await?;
-        let owed = Shop::waiting_for_a_refund().count(app.db()).await?;
+        let declined = Shop::waiting_for_a_refund().count(app.db()).await?;
+        let owed = declined + app.shop.bounced_refunds().await?.len() as u64;
         Ok(Self {
             name: staff.name.clone().unwrap_or_default(),
             current,

@@ -8,7 +8,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use onceflow::{Tx, with_metadata};
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder};
+use sea_orm::{ConnectionTrait, EntityTrait};
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -69,9 +69,7 @@ async fn payment_and_order(
 impl RefundForm {
     async fn read(app: &App, staff: &Staff, id: Uuid) -> Result<Self> {
         let (payment, order) = payment_and_order(app.db(), id).await?;
-        let refunds = refund::Entity::find().filter(refund::Column::PaymentId.eq(id));
-        let refunds = refunds.order_by_asc(refund::Column::Id);
-        let refunds = refunds.all(app.db()).await?;
+        let refunds = refund::of_payment(id).all(app.db()).await?;
         let owed_cents = payment.owed_cents(&order, &refunds);
         Ok(Self {
             bar: Bar::read(app, staff, "").await?,
@@ -151,9 +149,27 @@ impl Request {
     }
 }
 
+#[derive(Deserialize)]
+pub struct Dismissal {
+    /// What the form said was owed.
+    owed_cents: i64,
+}
+
 /// Takes declined refunds off the list. Money that the shop may not keep stays on it.
-pub async fn dismiss(State(app): State<App>, staff: Staff, Path(id): Path<Uuid>) -> Page {
-    let close = async move |tx: &Tx| refund::close_declined(tx, id).await;
+pub async fn dismiss(
+    State(app): State<App>,
+    staff: Staff,
+    Path(id): Path<Uuid>,
+    Form(Dismissal { owed_cents }): Form<Dismissal>,
+) -> Page {
+    let form = RefundForm::read(&app, &staff, id).await?;
+    if form.owed_cents != owed_cents {
+        let problem = Some("What is owed has changed, so nothing was dismissed.".into());
+        let page = render(RefundForm { problem, ..form })?;
+        return Ok((StatusCode::UNPROCESSABLE_ENTITY, page).into_response());
+    }
+    let seen = form.refunds;
+    let close = async move |tx: &Tx| refund::close_declined(tx, &seen, i64::MAX).await;
     with_metadata("who", staff.who(), app.shop.flow.transaction(close)).await?;
     see("/staff/owed")
 }
@@ -164,6 +180,7 @@ struct Outcome {
     bar: Bar,
     refund: refund::Model,
     payment: payment::Model,
+    has_bounced: bool,
 }
 
 pub async fn show(State(app): State<App>, staff: Staff, Path(id): Path<Uuid>) -> Page {
@@ -171,7 +188,9 @@ pub async fn show(State(app): State<App>, staff: Staff, Path(id): Path<Uuid>) ->
     let Some((refund, Some(payment))) = both.one(app.db()).await? else {
         return Err(Error::NotFound("refund").into());
     };
+    let bounced = app.shop.bounced_refunds().await?;
     render(Outcome {
+        has_bounced: bounced.iter().any(|it| it.id == id),
         bar: Bar::read(&app, &staff, "").await?,
         refund,
         payment,
