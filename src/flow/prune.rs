@@ -220,7 +220,7 @@ async fn with_pending_work<W: Workflow>(
 impl<W: Workflow> Documents<W> {
     /// Deletes the history, occurrences and records of a document whose row has been deleted, so
     /// that a new one can have its id. A fact that is reported again afterwards counts as new.
-    /// Returns false if nothing was stored.
+    /// The log of what operators did to it stays. Returns false if nothing was stored.
     ///
     /// It fails if the row exists or may only be hidden, and while the document has an effect, a
     /// parked command or an unsettled fact.

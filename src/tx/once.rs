@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Context, Nest, Retry, Tx, fingerprint};
+use super::{Context, Nest, Retry, Trace, Tx, fingerprint};
 use crate::store::clock;
 use crate::store::receipts::{self, ERASED, FORMAT_2, Fingerprint, Reservation, Stored};
 use crate::{Error, Key, Result, Time, json};
@@ -154,6 +154,10 @@ impl Keyed {
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
     ) -> Result<Once<T>, E> {
         if let Some(receipt) = receipt {
+            let is_inside_a_request = tx.0.parent.is_some() || Trace::ambient().is_some();
+            if is_inside_a_request {
+                tx.trace().add_those_of(tx.session(), &self.key).await?;
+            }
             return Ok(Once {
                 value: decode_result(&receipt)?,
                 is_replay: true,

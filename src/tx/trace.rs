@@ -1,19 +1,24 @@
 //! Which documents a request has touched. Its receipt names them, so that erasing one of them can
 //! find the stored result, and so that a key leads to its documents.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use crate::locked;
 use crate::store::receipts::documents_json;
+use crate::store::{Session, search, story};
+use crate::{Key, Result, locked};
 
 tokio::task_local! {
     static AMBIENT: Trace;
 }
 
-/// Workflows and document ids, in the order in which they were touched. Clones share the list.
+/// A workflow's name and a document's id.
+type Touched = (Cow<'static, str>, Arc<str>);
+
+/// Documents, in the order in which they were touched. Clones share the list.
 #[derive(Clone, Default)]
-pub(crate) struct Trace(Arc<Mutex<Vec<(&'static str, Arc<str>)>>>);
+pub(crate) struct Trace(Arc<Mutex<Vec<Touched>>>);
 
 impl Trace {
     /// The trace of the request that this task is handling outside any transaction, if there is one.
@@ -28,7 +33,16 @@ impl Trace {
     }
 
     pub fn add(&self, workflow: &'static str, document: &Arc<str>) {
-        locked(&self.0).push((workflow, document.clone()));
+        locked(&self.0).push((workflow.into(), document.clone()));
+    }
+
+    /// For a replay: the enclosing request may copy the stored result into its own.
+    pub async fn add_those_of(&self, session: &Session, key: &Key) -> Result<()> {
+        if let Some(receipt) = search::by_key(session, key).await? {
+            let named = story::documents_in(&receipt.documents).into_iter();
+            locked(&self.0).extend(named.map(|it| (it.workflow.into(), it.document.into())));
+        }
+        Ok(())
     }
 
     /// Where the part of some nested work will start.
@@ -43,7 +57,7 @@ impl Trace {
         documents_json(
             distinct
                 .into_iter()
-                .map(|(workflow, id)| (*workflow, &**id)),
+                .map(|(workflow, id)| (&**workflow, &**id)),
         )
     }
 }

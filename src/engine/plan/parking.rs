@@ -88,6 +88,12 @@ impl Plan<'_> {
         );
         let now_micros = self.now_micros();
         let workflow = &mut self.cache.workflows[at];
+        // A settled fact would only be dropped later. Storing it could bring erased data back.
+        let settled = (workflow.documents.get(document))
+            .and_then(|memory| memory.occurrences.get(command.occurrence.as_ref()?));
+        if matches!(settled, Some(Some(_))) {
+            return Ok(());
+        }
         let stored = workflow.parked_commands.want().copied();
         let Some(others) = workflow
             .documents

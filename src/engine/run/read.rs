@@ -62,11 +62,11 @@ async fn read_memories(
     // Each part starts as read and empty, which is right if no row is found. The queries below add
     // the rows that exist.
     for (asked, need) in std::mem::take(&mut workflow.wanted) {
-        // Records are stored under the id as the row spells it. A missing document has none, except
-        // for parked commands.
+        // Records are stored under the id as the row spells it. For a missing document, only its
+        // parked commands and the occurrences from before it was deleted matter.
         let id = match (table.slot(&asked), &need) {
             (Some(Slot::Locked(row)), _) => row.found.id.text.clone(),
-            (Some(Slot::Missing), Need::Parked) => asked,
+            (Some(Slot::Missing), Need::Parked | Need::Occurrence(_)) => asked,
             _ => continue,
         };
         let memory = workflow.documents.entry(id.clone()).or_default();

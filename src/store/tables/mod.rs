@@ -39,7 +39,7 @@ fn replacing(columns: &[&str]) -> String {
     columns.iter().map(replace).collect::<Vec<_>>().join(", ")
 }
 
-/// Deletes what is on record of a document that has nothing pending.
+/// Deletes what is on record of a document that has nothing pending, except what operators did.
 pub(crate) async fn delete_records(
     session: &Session,
     workflow: &str,
@@ -55,7 +55,6 @@ pub(crate) async fn delete_records(
         "delivered",
         "summaries",
         "refusals",
-        "actions",
     ] {
         let (table, rest) = (
             format!("onceflow_{table}"),

@@ -18,6 +18,7 @@ on_each_database!(
     an_erased_address_is_nowhere_and_retries_run_nothing,
     an_erased_reply_is_gone_and_its_request_does_not_run_again,
     work_that_only_reads_a_document_can_mention_it,
+    a_result_that_is_copied_from_a_replay_is_erased_too,
     a_receipt_from_0_1_names_no_document_and_stays,
     erasure_waits_for_unfinished_work,
 );
@@ -131,6 +132,8 @@ async fn an_erased_address_is_nowhere_and_retries_run_nothing(db: &Db) {
     ));
     db.execute("DELETE FROM orders").await;
     assert!(matches!(place("a_1").await, Err(Error::Erased)));
+    // A fact that finds no row is parked with its data, unless it has been settled before.
+    _ = send("after the deletion", pay(2)).await.unwrap();
     assert_eq!(tables_with(db, ADDRESS).await, [""; 0]);
     assert_eq!(
         db.count("orders").await + db.count("onceflow_outbox").await,
@@ -203,6 +206,18 @@ async fn work_that_only_reads_a_document_can_mention_it(db: &Db) {
     };
     _ = db.flow.once(("label", 1), &(), print_label).await.unwrap();
     assert_eq!(tables_with(db, ADDRESS).await, ["receipts"]);
+    act(&world.admin, "a", Action::Erase).await.unwrap();
+    assert_eq!(tables_with(db, ADDRESS).await, [""; 0]);
+}
+
+async fn a_result_that_is_copied_from_a_replay_is_erased_too(db: &Db) {
+    let world = World::new(&db.flow).await;
+    let place = async |tx: &Tx| Ok::<_, Error>(tx.create::<Orders>(new_order("a")).await?.address);
+    let quote = async |tx: &Tx| Ok::<_, Error>(tx.once(("inner", 1), &(), place).await?.value);
+    for seq in [1, 2] {
+        let quoted = db.flow.once(("outer", seq), &(), quote).await.unwrap();
+        assert_eq!(quoted.value, ADDRESS);
+    }
     act(&world.admin, "a", Action::Erase).await.unwrap();
     assert_eq!(tables_with(db, ADDRESS).await, [""; 0]);
 }
