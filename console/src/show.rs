@@ -144,7 +144,7 @@ impl Redactor<'_> {
     }
 
     /// An enum as serde writes it by default: its variant's name, if that can be told, and its fields.
-    pub fn variant(&self, name: &str, value: &Value) -> (String, Fields) {
+    fn variant(&self, name: &str, value: &Value) -> (String, Fields) {
         let value = self.redacted(name, value);
         let only_field = value.as_object().filter(|fields| fields.len() == 1);
         match (&value, only_field.and_then(|fields| fields.iter().next())) {
@@ -152,6 +152,15 @@ impl Redactor<'_> {
             (_, Some((variant, content))) => (shortened(variant), fields(content)),
             _ => (String::new(), fields(&value)),
         }
+    }
+
+    /// As `variant`. What a subscriber is sent has an event's stored name, and the event as `json`.
+    pub fn effect(&self, effect: &Value) -> (String, Fields) {
+        let mut effect = effect.clone();
+        if let (Some(event), Some(data)) = (effect["event"].as_str(), effect.get("json")) {
+            effect["json"] = self.redacted(event, data);
+        }
+        self.variant("effect", &effect)
     }
 
     /// `TooLarge (left_cents: 500)`
@@ -193,5 +202,22 @@ fn shortened(text: &str) -> String {
             format!("{}… ({rest})", &text[..end])
         }
         None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_subscriber_is_sent_is_hidden_by_its_events_name() {
+        let redactor = Redactor {
+            is_hidden: &|field| field.name == "set_email",
+            operator: &Operator::reader("bo"),
+            workflow: "account",
+        };
+        let sent = serde_json::json!({ "event": "set_email", "json": { "SetEmail": "a@b.c" } });
+        let (_, fields) = redactor.effect(&sent);
+        assert_eq!(fields[1], ("json".into(), REDACTED.into()));
     }
 }

@@ -29,6 +29,24 @@ impl Urls {
         self.to("document", &[("workflow", workflow), ("id", id)])
     }
 
+    /// The confirmation for moving a timer that is now due at `due`.
+    pub fn move_timer(
+        &self,
+        workflow: &str,
+        id: &str,
+        timer: &str,
+        due: onceflow::Time,
+        back: &str,
+    ) -> String {
+        let parameters = [
+            ("kind", "move_timer"),
+            ("timer", timer),
+            ("due", &due.to_rfc3339()),
+            ("back", back),
+        ];
+        self.act(workflow, id, &parameters)
+    }
+
     /// The page that confirms an action. The action's id is part of the address, so going back to
     /// that page or opening it twice cannot make a second action of it.
     pub fn act(&self, workflow: &str, id: &str, parameters: &[(&str, &str)]) -> String {

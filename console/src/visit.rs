@@ -137,9 +137,12 @@ impl Visit {
         }
     }
 
-    /// What the rules are told in a dry run.
+    /// What the rules are told in a dry run. The real command will have a reason, so this has one.
     pub fn metadata(&self) -> Metadata {
-        Metadata::from_iter([("who".into(), self.operator.name().into())])
+        Metadata::from_iter([
+            ("who".into(), self.operator.name().into()),
+            ("why".into(), "a dry run".into()),
+        ])
     }
 
     /// The result of a query that may be slow. If it is, the page gets an earlier result or none.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Admin, Page, Paging, attention, erase};
 use crate::flow::failing::{self, Remedy};
-use crate::flow::{Intervention, Untyped, resolve_fact};
+use crate::flow::{Intervention, Untyped, resolve_fact, timers};
 use crate::store::{Lock, actions, clock};
 use crate::{Error, Key, Metadata, Once, OutcomeKind, Result, Time, Tx, json};
 
@@ -37,8 +37,10 @@ pub enum Action {
     MoveTimer {
         /// The timer's name.
         name: String,
+        /// When the operator saw it to be due. If it has fired or moved since, nothing changes.
+        from: Time,
         /// When it is to fire.
-        at: Time,
+        to: Time,
     },
     /// Tries a failing or dead effect or timer again at once.
     Retry {
@@ -86,6 +88,9 @@ pub enum ActionResult {
         /// The workflow's refusal, as JSON. It is `null` once the document has been erased.
         reason: Value,
     },
+    /// The command is a fact that cannot be applied yet. It is judged again when the document moves
+    /// or appears, and becomes late at its deadline.
+    Parked,
     /// The command was neither applied nor refused.
     TurnedAway {
         /// What became of it.
@@ -300,10 +305,7 @@ impl SignedAction {
                 let (from, to) = (info.state_named(from)?, info.state_named(to)?);
                 return self.intervene(tx, Intervention::Force { from, to }).await;
             }
-            Action::MoveTimer { name, at } => {
-                let moved = self.intervene(tx, Intervention::MoveTimer { name, at: *at });
-                matches!(moved.await?, ActionResult::Moved { .. }).into()
-            }
+            Action::MoveTimer { name, from, to } => self.move_timer(tx, name, *from, *to).await?,
             Action::Retry { incident } => self.mend(tx, incident, Remedy::Retry).await?,
             Action::Discard { incident } => self.mend(tx, incident, Remedy::Discard).await?,
             Action::RetryAll => attention::retry_all(tx, info.name).await?,
@@ -324,6 +326,18 @@ impl SignedAction {
         let name = self.workflow.info().name;
         let incidents = attention::of_document(tx.session(), name, &self.document).await?;
         Ok(incidents.iter().any(|incident| incident.id == id))
+    }
+
+    async fn move_timer(&self, tx: &Tx, name: &str, from: Time, to: Time) -> Result<u64> {
+        let (info, session) = (self.workflow.info(), tx.session());
+        // The engine would arm a timeout that has already fired. None fires while the row is locked.
+        info.read(session, &self.document, Lock::Wait).await?;
+        let armed = timers::of_document(session, info.name, &self.document).await?;
+        if !armed.iter().any(|it| it.name == name && it.at == from) {
+            return Ok(0);
+        }
+        let moved = self.intervene(tx, Intervention::MoveTimer { name, at: to });
+        Ok(matches!(moved.await?, ActionResult::Moved { .. }).into())
     }
 
     async fn resolve(&self, tx: &Tx, incident: &str) -> Result<u64> {
@@ -355,6 +369,7 @@ impl SignedAction {
             .await?;
         Ok(match (answer.kind, answer.state, answer.refusal) {
             (OutcomeKind::Applied, Some(state), _) => ActionResult::Moved { to: state.into() },
+            _ if answer.is_parked => ActionResult::Parked,
             (_, _, Some(reason)) => ActionResult::Refused { reason },
             (OutcomeKind::VersionChanged, ..) => ActionResult::Outdated,
             (outcome, ..) => ActionResult::TurnedAway { outcome },

@@ -207,17 +207,24 @@ async fn list_overdue(
     after: Option<&LastIncident>,
     limit: usize,
 ) -> Result<Vec<Incident>> {
-    let due = after.and_then(|after| after.id.split(' ').next()?.parse().ok());
-    let document = after.map_or("", |after| &after.document);
-    let (start, before) = (
-        (due.unwrap_or(-1), document),
-        overdue_before(session.now().await?),
-    );
+    // An overdue timer's id is its row's due time and queue.
+    let last = after.and_then(|after| {
+        let (due, queue) = after.id.split_once(' ')?;
+        Some((due.parse().ok()?, after.document.as_str(), queue))
+    });
+    let last = last.unwrap_or((-1, "", ""));
+    let before = overdue_before(session.now().await?);
     let mut rows = Vec::new();
     for kind in Kind::BOTH {
-        rows.extend(overdue::list(session, &kind.queue(workflow), before, start, limit).await?);
+        let (queue, start) = (kind.queue(workflow), (last.0, last.1));
+        // One more, since the first may be the last of the page before.
+        rows.extend(overdue::list(session, &queue, before, start, limit + 1).await?);
     }
-    rows.sort_by(|a, b| (a.due_micros, &a.document).cmp(&(b.due_micros, &b.document)));
+    fn place(row: &due::Entry) -> (i64, &str, &str) {
+        (row.due_micros, &row.document, &row.queue)
+    }
+    rows.retain(|row| place(row) > last);
+    rows.sort_by(|a, b| place(a).cmp(&place(b)));
     let as_incident = |row| Incident::of_overdue(workflow, row);
     Ok(rows.iter().map(as_incident).collect())
 }
@@ -305,7 +312,7 @@ impl Incident {
         let id = format!("{} {}", row.due_micros, row.queue);
         Self {
             name: next.map(|timer| timer.name.clone()).unwrap_or_default(),
-            at: Some(clock::time(row.due_micros)),
+            at: Some(clock::time(next.map_or(row.due_micros, |it| it.due_micros))),
             ..Self::new(IncidentKind::OverdueTimer, workflow, &row.document, id)
         }
     }

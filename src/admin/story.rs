@@ -65,8 +65,10 @@ impl Admin {
     /// As [`story`](Self::story), for showing to the document's owner. It is `None` unless the row is
     /// visible and its [`OWNER`](crate::Workflow::OWNER) column holds `owner`.
     ///
-    /// It leaves out what may have come from someone else: all metadata, commands that were parked
-    /// for another owner, links to other owners' documents, and operators' actions and incidents.
+    /// It leaves out what may have come from someone else: all metadata, refused requests, commands
+    /// that were parked for another owner, links to other owners' documents, the errors of effects
+    /// and timers, and operators' actions and incidents. The data of the document's own events and
+    /// effects is given whoever sent it, and whoever was the owner then.
     pub async fn story_for_owner(
         &self,
         workflow: &str,
@@ -101,12 +103,16 @@ impl Admin {
         let mut entries = entries(&reader, &info, &document, owner, &incidents, paging).await?;
         let summary = summaries::find(&reader, info.name, &[&document]).await?;
         let is_pruned = summary.iter().any(|(_, summary)| !summary.edges.is_empty());
-        if found.is_none() && entries.items.is_empty() && incidents.is_empty() && !is_pruned {
+        // A forgotten document has only a summary. Its receipts remain, so it can still be erased.
+        let has_records = !entries.items.is_empty() || !incidents.is_empty() || !summary.is_empty();
+        if found.is_none() && !has_records {
             return Ok(None);
         }
         let linked = self.linked(&reader, &entries.items, owner).await?;
+        let mut timers = timers::of_document(&reader, info.name, &document).await?;
         if owner.is_some() {
             incidents.clear();
+            timers.iter_mut().for_each(|timer| timer.error = None);
             for entry in &mut entries.items {
                 hide_other_owners(&mut entry.what, &linked);
             }
@@ -115,7 +121,7 @@ impl Admin {
             workflow: info.name,
             state: found.as_ref().map(|found| info.state_of(found)),
             row: found.map_or_else(Vec::new, |found| columns(&info, &found)),
-            timers: timers::of_document(&reader, info.name, &document).await?,
+            timers,
             document,
             entries,
             is_pruned,
@@ -176,7 +182,9 @@ async fn entries(
     timed.extend(effects(&part, incidents).await?);
     timed.extend(part.listed(owner.is_some()).await?);
     timed.extend(part.parked(owner).await?);
-    timed.extend(part.refusals().await?);
+    if owner.is_none() {
+        timed.extend(part.refusals().await?);
+    }
     timed.extend(part.turned_away().await?);
     timed.extend(part.transitions().await?);
     timed.sort_by_key(|(at_micros, _)| std::cmp::Reverse(*at_micros));
@@ -223,7 +231,11 @@ fn name_states(info: &WorkflowInfo, what: &mut Happening) {
 }
 
 /// A linked command inherits the metadata of the one that caused it, which may be another owner's.
+/// An error may quote anything that a provider knows.
 fn hide_other_owners(what: &mut Happening, own: &[Located]) {
+    if let Happening::Effect { error, .. } = what {
+        *error = None;
+    }
     if let Happening::Transition { links, .. } = what {
         links.retain(|link| {
             (own.iter()).any(|own| own.workflow == link.workflow && own.document == link.document)

@@ -35,6 +35,7 @@ pub(crate) enum Intervention<'a> {
 /// An `Outcome` without its types.
 pub(crate) struct UntypedOutcome {
     pub kind: OutcomeKind,
+    pub is_parked: bool,
     pub state: Option<&'static str>,
     pub refusal: Option<serde_json::Value>,
 }
@@ -269,6 +270,7 @@ impl<W: Workflow> Untyped for Documents<W> {
         let outcome = command.accept_unspent().accept_refusal().await?;
         Ok(UntypedOutcome {
             kind: outcome.kind(),
+            is_parked: outcome.is_parked(),
             state: outcome.state().map(StateMachine::state_name),
             refusal: match &outcome {
                 crate::Outcome::Refused { reason, .. } => {

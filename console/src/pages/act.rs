@@ -31,6 +31,8 @@ pub struct ActQuery {
     from: String,
     #[serde(default)]
     timer: String,
+    /// When that timer was seen to be due.
+    due: Option<Time>,
     #[serde(default)]
     incident: String,
     /// `all`, or the kind of incidents to list afterwards. Without it, the story is shown.
@@ -58,6 +60,12 @@ pub struct Filled {
     data: String,
     to: String,
     when: String,
+}
+
+impl Filled {
+    fn has_chosen(&self, state: &str) -> bool {
+        self.to == state
+    }
 }
 
 #[derive(Template)]
@@ -91,16 +99,10 @@ pub async fn submit(
     Form(filled): Form<Filled>,
 ) -> Shown {
     may_write(&visit)?;
-    // In a task of its own, so that it is not abandoned half-way when a second click or a closed tab
-    // drops this request.
-    let console = visit.console.clone();
-    let work = console.with_settings(async move {
-        let Err(Sorry { status, message }) = act(&visit, &asked, &filled).await else {
-            return Ok(Redirect::to(&back_url(&visit, &asked, &asked.request)).into_response());
-        };
-        Ok((status, form(&visit, &asked, &filled, Some(message)).await?).into_response())
-    });
-    tokio::spawn(work).await.map_err(Error::other)?
+    let Err(Sorry { status, message }) = act(&visit, &asked, &filled).await else {
+        return Ok(Redirect::to(&back_url(&visit, &asked, &asked.request)).into_response());
+    };
+    Ok((status, form(&visit, &asked, &filled, Some(message)).await?).into_response())
 }
 
 fn may_write(visit: &Visit) -> Result<(), Sorry> {
@@ -130,6 +132,12 @@ async fn act(visit: &Visit, asked: &ActQuery, filled: &Filled) -> Result<(), Sor
         // The same form was sent before with other values. The next page says what that one did.
         Ok(_) | Err(Error::KeyReused) => Ok(()),
         Err(error @ (Error::Misuse(_) | Error::Limit { .. })) => Err(error.into()),
+        Err(error @ Error::NotAllowed(_)) => {
+            let reason = error.refusal().unwrap_or_default();
+            let reason = visit.redactor(&asked.workflow).refusal(&reason);
+            let message = format!("A rule does not let you report this. {reason}");
+            Err(Sorry::new(StatusCode::FORBIDDEN, message))
+        }
         Err(error) => {
             // The message of a rule or of the database may quote stored values.
             let Sorry { status, message } = error.into();
@@ -158,7 +166,8 @@ fn action(visit: &Visit, asked: &ActQuery, filled: &Filled) -> Result<Action, So
         }
         ActionKind::MoveTimer => Action::MoveTimer {
             name: asked.timer.clone(),
-            at: moment(&filled.when, visit.now).ok_or_else(|| {
+            from: asked.due.unwrap_or_default(),
+            to: moment(&filled.when, visit.now).ok_or_else(|| {
                 Sorry::bad_request("Write the time as now, as 2h, or as 2030-01-31 17:00.")
             })?,
         },
@@ -246,7 +255,7 @@ fn describe(asked: &ActQuery) -> (String, Tone, &'static str) {
         ActionKind::MoveTimer => (
             format!("Move the timer {}", asked.timer),
             Tone::Move,
-            "It fires at the new time, if it is still armed then.",
+            "It fires at the new time. If it has fired or moved meanwhile, nothing changes.",
         ),
         ActionKind::Retry => (
             "Retry".into(),

@@ -187,7 +187,7 @@ impl IncidentRow {
         let (redactor, (_, tag, _, tone)) = (visit.redactor(workflow), words(incident.kind));
         let (title, fields) = match (incident.effect_id, incident.why) {
             (Some(_), _) => {
-                let (variant, fields) = redactor.variant("effect", &incident.data);
+                let (variant, fields) = redactor.effect(&incident.data);
                 (format!("Effect {variant}"), fields)
             }
             (_, Some(_)) => (
@@ -205,7 +205,9 @@ impl IncidentRow {
             _ if !visit.operator.may_write() => vec![],
             IncidentKind::UnsettledFact => vec![button("Resolve…", "resolve", itself)],
             IncidentKind::OverdueTimer => {
-                vec![button("Move…", "move_timer", ("timer", &incident.name))]
+                let (timer, due) = (&incident.name, incident.at.unwrap_or_default());
+                let url = visit.urls.move_timer(workflow, id, timer, due, back);
+                vec![Link::new("Move…", url)]
             }
             _ => vec![
                 button("Retry…", "retry", itself),

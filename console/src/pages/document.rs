@@ -194,8 +194,12 @@ fn diagram(graph: &Graph, story: &Story) -> String {
 
 impl TimerRow {
     fn new(visit: &Visit, story: &Story, timer: &Timer) -> Self {
-        let parameters = [("kind", "move_timer"), ("timer", &*timer.name)];
-        let move_url = || visit.urls.act(story.workflow, &story.document, &parameters);
+        let (workflow, id) = (story.workflow, &story.document);
+        let move_url = || {
+            visit
+                .urls
+                .move_timer(workflow, id, &timer.name, timer.at, "")
+        };
         Self {
             name: timer.name.clone(),
             due: show::relative(timer.at, visit.now),

@@ -88,6 +88,11 @@ impl ActionSummary {
                 let reason = redactor.refusal(reason);
                 (Tone::Warn, format!("A rule refused it. {reason}"))
             }
+            ActionResult::Parked => {
+                let parked =
+                    "It was parked, and is judged again when the document moves or appears.";
+                (Tone::Warn, parked.into())
+            }
             ActionResult::TurnedAway { outcome } => (Tone::Warn, turned_away(*outcome).into()),
             _ => {
                 let outdated =
@@ -116,7 +121,7 @@ impl ActionSummary {
 
 fn done(action: &Action, changed: u64) -> String {
     match action {
-        Action::MoveTimer { at, .. } => format!("It was set to {}.", show::timestamp(*at)),
+        Action::MoveTimer { to, .. } => format!("It was set to {}.", show::timestamp(*to)),
         Action::Retry { .. } => "It was queued to be tried again at once.".into(),
         Action::RetryAll => format!(
             "{} queued to be tried again at once.",

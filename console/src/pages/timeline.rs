@@ -46,9 +46,11 @@ fn command(
     [data, metadata]: [&Value; 2],
 ) -> TimelineItem {
     let mut fields = redactor.fields(event, data);
-    // An occurrence is usually one of the event's fields. If that is hidden, so is this.
+    // An occurrence is usually one of the event's fields. If that is hidden, so is this, and
+    // once the data has been erased there is no telling.
     let is_in_data = |occurrence: &&String| data.to_string().contains(*occurrence);
     if let Some(occurrence) = occurrence.as_ref().filter(|it| !is_in_data(it))
+        && !fields.is_empty()
         && !redactor.hides_any(event, data)
     {
         fields.push(("occurrence".into(), redactor.text("occurrence", occurrence)));
@@ -183,7 +185,7 @@ fn effect(redactor: Redactor, what: &Happening) -> TimelineItem {
     else {
         return TimelineItem::default();
     };
-    let (variant, fields) = redactor.variant("effect", effect);
+    let (variant, fields) = redactor.effect(effect);
     let (tone, fate) = match (fate, failures) {
         (Fate::Delivered, _) => (Tone::Good, "delivered"),
         (Fate::Discarded, _) => (Tone::Warn, "discarded"),

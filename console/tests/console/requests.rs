@@ -1,6 +1,7 @@
 //! What holds for any client: authorisation, cross-site requests, headers, redaction and bad input.
 
 use axum::Router;
+use axum::middleware::{Next, from_fn};
 use onceflow::Failure;
 use onceflow_console::Console;
 use reqwest::{Method, RequestBuilder, Response};
@@ -157,6 +158,32 @@ async fn a_setting_lets_it_past_row_level_security() {
     assert!(story.unwrap().contains("The document moved to cancelled."));
     administer(format!("DROP DATABASE {name} WITH (FORCE)")).await;
     administer(format!("DROP ROLE {name}")).await;
+}
+
+#[tokio::test]
+async fn erasing_does_not_bring_a_redacted_occurrence_to_light() {
+    let hide = |console: Console| console.redact(|it| it.name == "payment_id");
+    let site = Site::with(|console| hide(console).mount("/staff/console")).await;
+    site.world.place("a").await;
+    _ = site.world.fire("a", pay(4_242_424_242_424_242)).await;
+    site.world.deliver(|_| Ok(())).await;
+    let erase = site.url("act?kind=erase&workflow=order&id=a&request=1");
+    let erase = request(Method::POST, &erase, "ada").form(&[("why", "they asked")]);
+    let story = erase.send().await.unwrap().text().await.unwrap();
+    assert!(story.contains("Personal data was removed") && !story.contains("4242424242424242"));
+}
+
+#[tokio::test]
+async fn an_action_has_the_metadata_that_the_application_gives_its_request() {
+    let with_role = async |request: axum::extract::Request, next: Next| {
+        onceflow::with_metadata("role", "trainee", next.run(request)).await
+    };
+    let site = Site::with(|console| console.mount("/staff/console").layer(from_fn(with_role)));
+    let site = site.await;
+    site.world.place_and_pay("dead").await;
+    cancel(&site, "ada").send().await.unwrap();
+    let history = site.world.orders.history("dead").await.unwrap();
+    assert_eq!(history[2].metadata["role"], "trainee");
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ use crate::engine::{Outcome, Workflow};
 use crate::machine::{StateMachine, Verdict};
 use crate::store::Lock;
 use crate::tx::Context;
-use crate::{Result, Tx};
+use crate::{Error, Result, Tx};
 
 /// What a command would do if it were sent now, by [`Documents::dry_run`](crate::Documents::dry_run).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -95,7 +95,10 @@ fn judge<W: Workflow>(plan: &mut Plan, command: &Arc<Command<W>>) -> Option<Pred
         Ok(Outcome::Refused { reason, .. }) => Prediction::Refused(reason),
         Ok(_) => Prediction::NotLegal,
         Err(Stop::Unread) => return None,
-        Err(Stop::Failed(error)) => Prediction::Fails(error.to_string()),
+        Err(Stop::Failed(error)) => match (&error, error.refusal()) {
+            (Error::NotAllowed(_), Some(reason)) => Prediction::Refused(reason),
+            _ => Prediction::Fails(error.to_string()),
+        },
         Err(Stop::Held | Stop::CannotShare(_)) => {
             Prediction::Fails("a linked row appeared while it was being read".into())
         }

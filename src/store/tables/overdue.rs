@@ -22,7 +22,7 @@ pub(crate) async fn count(session: &Session, queue: &str, due_before: i64) -> Re
     Ok(counts.iter().sum())
 }
 
-/// The next rows after a due time and a document, longest overdue first.
+/// The rows from a due time and a document on, longest overdue first.
 pub(crate) async fn list(
     session: &Session,
     queue: &str,
@@ -31,7 +31,7 @@ pub(crate) async fn list(
     limit: usize,
 ) -> Result<Vec<Entry>> {
     let mut select = select(session, &COLUMNS.join(", "), queue, due_before);
-    let rest = " AND due_micros >= ? AND (due_micros > ? OR document > ?) \
+    let rest = " AND due_micros >= ? AND (due_micros > ? OR document >= ?) \
         ORDER BY due_micros, document LIMIT ?";
     select.append(sql!(rest, due, due, document, limit as i64));
     session.read(select, Entry::read).await

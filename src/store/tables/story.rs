@@ -157,10 +157,27 @@ impl StoryPart<'_> {
         timed.await
     }
 
+    /// The times that version 0.1 wrote can go back a little, and the ids have the true order. So a
+    /// row counts as no later than those that follow it.
     pub async fn transitions(&self) -> Result<Timed> {
+        let table = self.session.dialect.through("onceflow_history", "PRIMARY");
+        let last = format!(
+            "SELECT id FROM {table} WHERE workflow = ? AND document = ? AND at_micros <= ? \
+             ORDER BY id DESC LIMIT 1"
+        );
+        let last = sql!(last, self.workflow, self.document, self.until_micros);
+        let last: Vec<i64> = self.session.read(last, Row::get).await?;
+        let Some(last) = last.first() else {
+            return Ok(Vec::new());
+        };
+        let up_to_last = format!("AND id <= {last} ORDER BY id DESC");
+        let at_any_time = Self {
+            until_micros: i64::MAX,
+            ..*self
+        };
         let columns =
             "cause, event, occurrence, from_state, to_state, data, metadata, COALESCE(links, '')";
-        let timed = self.read(["history", columns, "ORDER BY id DESC"], |row| {
+        let timed = at_any_time.read(["history", columns, &up_to_last], |row| {
             let cause = row.word()?;
             Ok(Happening::Transition {
                 cause,
@@ -173,7 +190,6 @@ impl StoryPart<'_> {
                 links: documents_in(&row.text()?),
             })
         });
-        // The times that version 0.1 wrote can go back a little. The ids have the true order.
         let (mut timed, mut later) = (timed.await?, i64::MAX);
         for (at_micros, _) in &mut timed {
             later = later.min(*at_micros);

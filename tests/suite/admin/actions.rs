@@ -15,6 +15,9 @@ on_each_database!(
     a_failed_action_leaves_no_record_and_can_be_corrected,
     every_kind_of_incident_can_be_mended,
     all_that_fails_can_be_retried_at_once,
+    a_timer_that_is_no_longer_as_it_was_seen_is_not_moved,
+    a_fact_that_is_parked_is_reported_so,
+    forgetting_a_document_keeps_the_log,
 );
 
 fn fire(event: &str, data: Value, from: &str) -> Action {
@@ -169,7 +172,8 @@ async fn every_kind_of_incident_can_be_mended(db: &Db) {
     let (admin, first) = (&world.admin, Paging::default());
     let incidents = admin.incidents(None, &first).await.unwrap().items;
     let id = |at: usize| incidents[at].id.clone();
-    let at = admin.now().await.unwrap() + Duration::from_hours(5);
+    let from = incidents[3].at.unwrap();
+    let to = admin.now().await.unwrap() + Duration::from_hours(5);
     let wrong_document = act(admin, "failing", Action::Discard { incident: id(1) }).await;
     assert_eq!(wrong_document.unwrap(), ActionResult::Outdated);
     for (order, action) in [
@@ -180,7 +184,8 @@ async fn every_kind_of_incident_can_be_mended(db: &Db) {
             "overdue",
             Action::MoveTimer {
                 name: "expire".into(),
-                at,
+                from,
+                to,
             },
         ),
     ] {
@@ -207,7 +212,8 @@ async fn every_kind_of_incident_can_be_mended(db: &Db) {
             "overdue",
             Action::MoveTimer {
                 name: "expire".into(),
-                at,
+                from,
+                to,
             },
         ),
     ] {
@@ -225,4 +231,38 @@ async fn all_that_fails_can_be_retried_at_once(db: &Db) {
     assert_eq!(result, ActionResult::Done { changed: 2 });
     world.deliver(|_| Ok(())).await;
     assert_eq!(db.count("onceflow_outbox").await, 0);
+}
+
+async fn a_timer_that_is_no_longer_as_it_was_seen_is_not_moved(db: &Db) {
+    let world = World::new(&db.flow).await;
+    world.place("a").await;
+    let from = world.orders.timers("a").await.unwrap()[0].at;
+    // This is how a timeout on a self-loop leaves its document once it has fired.
+    db.execute("DELETE FROM onceflow_due").await;
+    let (name, to) = ("expire".into(), from + Duration::from_hours(1));
+    let moved = act(&world.admin, "a", Action::MoveTimer { name, from, to }).await;
+    assert_eq!(moved.unwrap(), ActionResult::Outdated);
+    assert_eq!(world.orders.timers("a").await.unwrap(), []);
+}
+
+async fn a_fact_that_is_parked_is_reported_so(db: &Db) {
+    let world = World::new(&db.flow).await;
+    world.place("a").await;
+    db.execute("UPDATE orders SET customer = 0").await;
+    let pay = fire("pay", json!({ "payment_id": 1, "cents": 2500 }), "created");
+    let result = act(&world.admin, "a", pay).await.unwrap();
+    assert_eq!(result, ActionResult::Parked);
+}
+
+async fn forgetting_a_document_keeps_the_log(db: &Db) {
+    let world = World::new(&db.flow).await;
+    world.place("a").await;
+    world.place("b").await;
+    act(&world.admin, "a", Action::Erase).await.unwrap();
+    db.execute("DELETE FROM orders").await;
+    for id in ["a", "b"] {
+        assert!(world.orders.forget(id).await.unwrap());
+    }
+    assert_eq!(db.count("onceflow_actions").await, 1);
+    assert_eq!(story(&world.admin, "b").await["document"], "b");
 }

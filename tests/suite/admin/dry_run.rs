@@ -130,6 +130,11 @@ async fn rules_see_who_is_asking(db: &Db) {
         ask("ada").await,
         [Prediction::Target(OrderState::Cancelled)]
     );
+    let fact = world.orders.dry_run([("a", pay(1))]).for_anyone();
+    assert_eq!(
+        fact.metadata("who", "intern").await.unwrap(),
+        [Prediction::Refused(Refusal::NotAllowed)]
+    );
     let cancel = world.orders.fire("a", OrderEvent::Cancel).for_anyone();
     let outcome = cancel.metadata("who", "intern").await.unwrap();
     assert!(matches!(

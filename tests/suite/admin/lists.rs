@@ -14,6 +14,7 @@ on_each_database!(
     a_long_history_is_sampled_fairly,
     one_list_has_everything_that_needs_a_person,
     a_page_of_incidents_can_end_among_one_documents_timers,
+    two_timers_that_are_overdue_together_are_both_listed,
     search_finds_ids_their_starts_and_keys,
     bad_questions_get_clear_errors,
 );
@@ -203,6 +204,22 @@ async fn a_page_of_incidents_can_end_among_one_documents_timers(db: &Db) {
     world.deliver(|_| Ok(())).await;
     let dead = ["a x", "a y", "a z", "b x", "b y", "b z"];
     assert_eq!(list().await, dead.map(|it| format!("dead_letter {it}")));
+}
+
+async fn two_timers_that_are_overdue_together_are_both_listed(db: &Db) {
+    let world = World::new(&db.flow).await;
+    world.place("a").await;
+    world.wait_minutes(1).await;
+    world.place("b").await;
+    let at = world.orders.timers("b").await.unwrap()[0].at;
+    let command = world.orders.schedule("b", "x", at, OrderEvent::Cancel);
+    _ = command.for_anyone().await.unwrap();
+    world.wait_minutes(40).await;
+    let read = async |paging: &Paging| world.admin.incidents(None, paging).await;
+    assert_eq!(
+        outline(&json!(in_pairs(read).await.concat()), &["document", "name"]),
+        ["a expire", "b x", "b expire"]
+    );
 }
 
 async fn search_finds_ids_their_starts_and_keys(db: &Db) {

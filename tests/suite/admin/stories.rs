@@ -88,11 +88,18 @@ async fn a_story_has_everything_in_order(db: &Db) {
 
 async fn a_story_is_paged_without_losing_entries_that_share_a_time(db: &Db) {
     let world = eventful(db).await;
-    for is_one_moment in [false, true] {
-        if is_one_moment {
-            db.execute("UPDATE onceflow_history SET at_micros = 5")
-                .await;
-            db.execute("UPDATE onceflow_untimely SET at_micros = 5")
+    for (history, untimely) in [
+        ("at_micros", "at_micros"),
+        ("5", "5"),
+        // The times that version 0.1 wrote can go back.
+        (
+            "CASE WHEN event = 'pay' THEN 9 ELSE 5 END",
+            "at_micros + 100",
+        ),
+        ("CASE WHEN cause = 'create' THEN 9 ELSE 5 END", "at_micros"),
+    ] {
+        for (table, time) in [("history", history), ("untimely", untimely)] {
+            db.execute(&format!("UPDATE onceflow_{table} SET at_micros = {time}"))
                 .await;
         }
         let read = async |paging: &Paging| {
@@ -172,6 +179,9 @@ async fn an_owner_sees_nothing_of_another(db: &Db) {
     let capture = world.payments.fire(1, PaymentEvent::Capture);
     _ = capture.metadata("card", "secret").await.unwrap();
 
+    _ = world.fire("a", readdress("a secret in Atlantis")).await;
+    world.deliver(|_| Err(Failure::retry("secret key"))).await;
+
     let for_owner = async |owner: i64| {
         let paging = Paging::default();
         json!(
@@ -188,7 +198,7 @@ async fn an_owner_sees_nothing_of_another(db: &Db) {
             .to_string()
             .matches("secret")
             .count(),
-        3
+        7
     );
     let own = for_owner(CUSTOMER).await;
     assert!(!own.to_string().contains("secret"), "{own}");

@@ -162,10 +162,14 @@ impl Workflow for Orders {
         }
     }
 
+    fn visible(&self, order: &order::Model) -> bool {
+        order.customer != 0
+    }
+
     fn allow(&self, _: &order::Model, event: &OrderEvent, asked: &Metadata) -> Result<(), Refusal> {
         let is_intern = asked.get("who").is_some_and(|who| who == "intern");
         match event {
-            OrderEvent::Cancel if is_intern => Err(Refusal::NotAllowed),
+            OrderEvent::Cancel | OrderEvent::Pay { .. } if is_intern => Err(Refusal::NotAllowed),
             _ => Ok(()),
         }
     }
