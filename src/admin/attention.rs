@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{Admin, Page, Paging};
 use crate::flow::failing::{self, Remedy, Which};
 use crate::json::for_listing;
-use crate::store::timers::{Kind, Timers};
+use crate::store::timers::{TimerKind, Timers};
 use crate::store::{Session, backlog, clock, due, outbox, overdue, unsettled};
 use crate::{Failing, Result, Time, Tx, Why};
 
@@ -134,8 +134,8 @@ impl Admin {
         for workflow in self.workflows().into_keys() {
             let (mut dead, mut failing, mut late, mut pending, mut oldest) = (0, 0, 0, 0, now);
             for queue in &queues {
-                let is_effects = outbox::Channel::of_queue(workflow, &queue.queue).is_some();
-                let is_timers = Kind::BOTH
+                let is_effects = outbox::ChannelQueue::of_queue(workflow, &queue.queue).is_some();
+                let is_timers = TimerKind::BOTH
                     .iter()
                     .any(|it| it.queue(workflow) == queue.queue);
                 if is_effects {
@@ -215,7 +215,7 @@ async fn list_overdue(
     let last = last.unwrap_or((-1, "", ""));
     let before = overdue_before(session.now().await?);
     let mut rows = Vec::new();
-    for kind in Kind::BOTH {
+    for kind in TimerKind::BOTH {
         let (queue, start) = (kind.queue(workflow), (last.0, last.1));
         // One more, since the first may be the last of the page before.
         rows.extend(overdue::list(session, &queue, before, start, limit + 1).await?);
@@ -245,7 +245,7 @@ pub(super) async fn of_document(
                 .into_iter();
             incidents.extend(items.map(|item| Incident::of_failing(workflow, item)));
         }
-        if Kind::of_queue(&row.queue).is_some() && overdue::is_overdue(&row, before) {
+        if TimerKind::of_queue(&row.queue).is_some() && overdue::is_overdue(&row, before) {
             incidents.push(Incident::of_overdue(workflow, &row));
         }
     }

@@ -9,7 +9,7 @@ use super::Action;
 use crate::flow::WorkflowInfo;
 use crate::json::for_listing;
 use crate::store::erasure::{self, Traced};
-use crate::store::timers::Kind;
+use crate::store::timers::TimerKind;
 use crate::store::{Lock, Session, actions, clock, due, unsettled};
 use crate::{Error, Key, Result};
 
@@ -101,11 +101,11 @@ async fn obstacle(
     document: &str,
 ) -> Result<Option<&'static str>> {
     for entry in due::of_documents(session, workflow, &[document]).await? {
-        let obstacle = match Kind::of_queue(&entry.queue) {
+        let obstacle = match TimerKind::of_queue(&entry.queue) {
             // A timeout holds no data, unless it has failed with an error that quotes some.
-            Some(Kind::Timeout) if entry.error.is_empty() => continue,
-            Some(Kind::Timeout) => "a timer that fails; retry or discard that first",
-            Some(Kind::Scheduled) => "a scheduled command; cancel that or let it fire first",
+            Some(TimerKind::Timeout) if entry.error.is_empty() => continue,
+            Some(TimerKind::Timeout) => "a timer that fails; retry or discard that first",
+            Some(TimerKind::Scheduled) => "a scheduled command; cancel that or let it fire first",
             None if entry.queue == due::parked_queue(workflow) => "a parked command",
             None => "effects that have not been delivered or discarded",
         };

@@ -12,7 +12,7 @@ use super::{ColumnOf, Outcome, OutcomeOf, RowOf, Workflow};
 use crate::machine::{OutcomeKind, StateMachine};
 use crate::store::changes::Role;
 use crate::store::documents::{integer, position};
-use crate::store::outbox::Channel;
+use crate::store::outbox::ChannelQueue;
 use crate::store::receipts::Stored;
 use crate::store::value_text;
 use crate::tx::once;
@@ -21,7 +21,7 @@ use crate::{Error, Result, Time, json};
 pub(crate) struct Binding<W: Workflow> {
     pub workflow: W,
     /// The default channel, the named ones, and then those of the subscribers.
-    pub channels: Vec<Arc<Channel>>,
+    pub channels: Vec<Arc<ChannelQueue>>,
     /// The state column's value for each state, as text.
     stored_states: Vec<String>,
     /// Each column, and whether `decide` must leave it alone.

@@ -9,7 +9,7 @@ use super::binding::misuse;
 use super::{Binding, EventOf, Workflow};
 use crate::machine::StateMachine;
 use crate::store::history::Cause;
-use crate::store::outbox::{self, Channel, Guarantee};
+use crate::store::outbox::{self, ChannelQueue, Guarantee};
 use crate::{Result, json};
 
 /// A transition as the outbox holds it for a subscriber. States and events have their stored names.
@@ -38,8 +38,8 @@ pub(super) struct Moved<'a, W: Workflow> {
 }
 
 /// The default channel, the named ones, and then those of the subscribers.
-pub(super) fn declared<W: Workflow>() -> Result<Vec<Arc<Channel>>> {
-    let mut channels = vec![Arc::new(Channel::new(W::NAME, None, false))];
+pub(super) fn declared<W: Workflow>() -> Result<Vec<Arc<ChannelQueue>>> {
+    let mut channels = vec![Arc::new(ChannelQueue::new(W::NAME, None, false))];
     for (names, is_subscriber) in [(W::CHANNELS, false), (W::SUBSCRIBERS, true)] {
         for (index, name) in names.iter().enumerate() {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
@@ -50,14 +50,18 @@ pub(super) fn declared<W: Workflow>() -> Result<Vec<Arc<Channel>>> {
             } else if names[..index].contains(name) {
                 return Err(misuse::<W>(format!("it lists {name:?} twice")));
             }
-            channels.push(Arc::new(Channel::new(W::NAME, Some(name), is_subscriber)));
+            channels.push(Arc::new(ChannelQueue::new(
+                W::NAME,
+                Some(name),
+                is_subscriber,
+            )));
         }
     }
     Ok(channels)
 }
 
 impl<W: Workflow> Binding<W> {
-    pub fn channel(&self, name: Option<&str>, is_subscriber: bool) -> Result<&Arc<Channel>> {
+    pub fn channel(&self, name: Option<&str>, is_subscriber: bool) -> Result<&Arc<ChannelQueue>> {
         let mut channels = self.channels.iter();
         let found =
             channels.find(|c| c.name.as_deref() == name && c.is_subscriber == is_subscriber);
@@ -114,7 +118,7 @@ impl<W: Workflow> Binding<W> {
         };
         let json = serde_json::to_string(&stored).map_err(misuse::<W>)?;
         let subscribers = self.channels.iter().filter(|channel| channel.is_subscriber);
-        let row = |channel: &Arc<Channel>| outbox::New {
+        let row = |channel: &Arc<ChannelQueue>| outbox::New {
             channel: channel.clone(),
             document: document.clone(),
             json: json.clone(),

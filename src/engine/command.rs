@@ -23,8 +23,8 @@ pub(crate) enum Action<W: Workflow> {
     /// A timeout or a scheduled command that a worker has seen to be due.
     Timer {
         event: EventOf<W>,
-        kind: timers::Kind,
-        seen: timers::Timer,
+        kind: timers::TimerKind,
+        seen: timers::StoredTimer,
     },
     Force {
         from: W::State,
@@ -316,7 +316,7 @@ impl<W: Workflow> Request for Command<W> {
         Ok(Answer::Judged(Box::new(Judged::<W> {
             outcome: self.engine.binding.replay(receipt)?,
             // If this fact was turned away, the first request has already compensated or listed it.
-            is_made_good: self.occurrence.is_some(),
+            is_accounted_for: self.occurrence.is_some(),
         })))
     }
 }

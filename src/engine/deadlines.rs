@@ -11,7 +11,7 @@ use super::{Binding, ColumnOf, Deadline, RowOf, Workflow};
 use crate::machine::__private::DeclaredTimeout;
 use crate::machine::{Graph, StateMachine, Timing};
 use crate::store::clock;
-use crate::store::timers::{Kind, Timer, Timers};
+use crate::store::timers::{StoredTimer, TimerKind, Timers};
 use crate::{Result, Time};
 
 pub(super) fn declared<S: StateMachine>(state: S) -> &'static [DeclaredTimeout] {
@@ -104,13 +104,13 @@ impl<W: Workflow> Binding<W> {
     pub fn timers_on_entering(&self, row: &RowOf<W>, state: W::State, now_micros: i64) -> Timers {
         let arm = |timeout: &DeclaredTimeout| {
             let due_micros = self.deadline(row, state, timeout).micros(now_micros)?;
-            Some(Timer::new(timeout.name, due_micros))
+            Some(StoredTimer::new(timeout.name, due_micros))
         };
         Timers {
             state: self.stored(state).to_owned(),
             list: declared(state).iter().filter_map(arm).collect(),
             written_micros: now_micros,
-            ..Timers::none(Kind::Timeout)
+            ..Timers::none(TimerKind::Timeout)
         }
     }
 

@@ -100,7 +100,7 @@ impl Tx {
             Engine::<W>::of(&self.context().registry)?,
             document_id::<W>(id)?,
         );
-        let (_turn, session) = (self.turn().await?, self.session());
+        let (_exclusive, session) = (self.exclusive().await?, self.session());
         let document = engine.table.as_stored(session, document).await?;
         self.trace().add(W::NAME, &document);
         let mut writes = Writes::default();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Documents;
-use crate::store::timers::Kind;
+use crate::store::timers::TimerKind;
 use crate::store::{Session, backlog, due, outbox};
 use crate::tx::Context;
 use crate::{Result, Workflow};
@@ -36,7 +36,7 @@ pub(crate) async fn by_queue(
         workflow => backlog::oldest_effects(session, workflow.flatten()).await?,
     };
     let now = session.now().await?;
-    let summarise = |totals: backlog::Totals| {
+    let summarise = |totals: backlog::QueueTotals| {
         // An effect that is due has a time far in the past, which says nothing of its age.
         let is_effect = totals.queue.starts_with(&outbox::queue(""));
         let otherwise = if is_effect {
@@ -93,7 +93,7 @@ impl<W: Workflow> Documents<W> {
 
     /// How many timeouts and scheduled commands this workflow's documents have.
     pub async fn timer_backlog(&self) -> Result<Backlog> {
-        self.backlog(&Kind::BOTH.map(|kind| kind.queue(W::NAME)))
+        self.backlog(&TimerKind::BOTH.map(|kind| kind.queue(W::NAME)))
             .await
     }
 

@@ -31,7 +31,7 @@ impl Flow {
 impl Tx {
     /// As [`Flow::now`].
     pub async fn now(&self) -> Result<Time> {
-        let _turn = self.turn().await?;
+        let _exclusive = self.exclusive().await?;
         Ok(clock::time(self.session().now().await?))
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use sea_orm::sea_query::{FromValueTuple, ValueTuple};
 
 use super::timer_queue::TimerQueue;
-use super::waiting::Waiting;
+use super::waiting::SharedReads;
 use crate::engine::command::Action;
 use crate::engine::{ActiveOf, EventOf, Runner, Via, document_id};
 use crate::queue::Handler;
-use crate::store::outbox::Channel;
+use crate::store::outbox::ChannelQueue;
 use crate::store::{DocumentId, timers};
 use crate::{Fire, IdOf, Key, Once, Result, RowOf, Workflow};
 
@@ -30,7 +30,7 @@ use crate::{Fire, IdOf, Key, Once, Result, RowOf, Workflow};
 ///     Ok(())
 /// }
 /// ```
-pub struct Documents<W: Workflow>(pub(crate) Runner<W>, pub(super) Arc<Waiting>);
+pub struct Documents<W: Workflow>(pub(crate) Runner<W>, pub(super) Arc<SharedReads>);
 
 impl<W: Workflow> Documents<W> {
     pub(crate) fn new(runner: Runner<W>) -> Self {
@@ -126,11 +126,11 @@ pub(crate) fn typed_id<W: Workflow>(id: DocumentId) -> IdOf<W> {
 
 #[async_trait::async_trait]
 impl<W: Workflow> super::Registered for Documents<W> {
-    fn channels(&self) -> &[Arc<Channel>] {
+    fn channels(&self) -> &[Arc<ChannelQueue>] {
         &self.0.engine.binding.channels
     }
 
-    fn timer_queue(&self, kind: timers::Kind) -> Arc<dyn Handler> {
+    fn timer_queue(&self, kind: timers::TimerKind) -> Arc<dyn Handler> {
         let documents = self.clone();
         Arc::new(TimerQueue { documents, kind })
     }

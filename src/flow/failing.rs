@@ -6,8 +6,8 @@ use uuid::Uuid;
 
 use super::Documents;
 use crate::store::due::{self, Entry, NEVER};
-use crate::store::outbox::{self, Channel, Guarantee, Pending, Settled};
-use crate::store::timers::{Kind, Timers};
+use crate::store::outbox::{self, ChannelQueue, Guarantee, Pending, Settled};
+use crate::store::timers::{TimerKind, Timers};
 use crate::store::{Lock, Session, backlog, clock};
 use crate::{Error, Fate, IdOf, Result, Time, Tx, Workflow};
 
@@ -100,7 +100,7 @@ pub(crate) async fn list(
     let after = after.map(Place::parse).transpose()?;
     let mut queues = vec![outbox::queue(workflow)];
     queues.extend(backlog::channel_queues(session, workflow).await?);
-    queues.extend(Kind::BOTH.map(|kind| kind.queue(workflow)));
+    queues.extend(TimerKind::BOTH.map(|kind| kind.queue(workflow)));
     let mut listed = Vec::new();
     for queue in queues
         .iter()
@@ -110,7 +110,7 @@ pub(crate) async fn list(
             .as_ref()
             .filter(|after| after.queue == *queue)
             .map(|after| after.document.clone());
-        let from = if which == Which::Dead && Kind::of_queue(queue).is_none() {
+        let from = if which == Which::Dead && TimerKind::of_queue(queue).is_none() {
             NEVER
         } else {
             0
@@ -155,7 +155,7 @@ pub(crate) async fn describe(
         next_try: (entry.due_micros != NEVER)
             .then(|| clock::time(entry.due_micros.max(entry.at_micros))),
     };
-    if let Some(channel) = Channel::of_queue(workflow, &entry.queue) {
+    if let Some(channel) = ChannelQueue::of_queue(workflow, &entry.queue) {
         let Some(mut effect) = first_effect(session, &channel, entry).await? else {
             return Ok(vec![whole_row]);
         };
@@ -172,7 +172,7 @@ pub(crate) async fn describe(
     };
     let being_tried = timers.next().filter(|_| entry.failures + entry.passes > 0);
     let dead = timers.list.iter().filter(|timer| timer.error.is_some());
-    let item = |timer: &crate::store::timers::Timer| Failing {
+    let item = |timer: &crate::store::timers::StoredTimer| Failing {
         id: Place::id(entry, &timer_item(timer)),
         timer: Some(timer.name.clone()),
         error: timer.error.clone().unwrap_or_else(|| entry.error.clone()),
@@ -187,13 +187,13 @@ pub(crate) async fn describe(
     Ok(dead.chain(being_tried).map(item).collect())
 }
 
-fn timer_item(timer: &crate::store::timers::Timer) -> String {
+fn timer_item(timer: &crate::store::timers::StoredTimer) -> String {
     format!("{} {:?}", timer.due_micros, timer.name)
 }
 
 async fn first_effect(
     session: &Session,
-    channel: &Channel,
+    channel: &ChannelQueue,
     entry: &Entry,
 ) -> Result<Option<Pending>> {
     Ok(
@@ -231,7 +231,7 @@ pub(crate) async fn mend(
     if entry.error.is_empty() || is_being_tried {
         return Ok(false);
     }
-    let mended = if let Some(channel) = Channel::of_queue(workflow, &queue) {
+    let mended = if let Some(channel) = ChannelQueue::of_queue(workflow, &queue) {
         let Some(effect) = first_effect(session, &channel, &entry)
             .await?
             .filter(|e| e.id.to_string() == item)
@@ -275,7 +275,7 @@ pub(crate) async fn mend(
             Remedy::Discard => _ = timers.list.remove(at),
         }
         timers.to_entry(workflow, entry.document)
-    } else if item.is_empty() && Kind::of_queue(&queue).is_some() {
+    } else if item.is_empty() && TimerKind::of_queue(&queue).is_some() {
         (remedy == Remedy::Retry).then_some(Entry {
             due_micros: now,
             claim: 0,

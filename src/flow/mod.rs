@@ -77,9 +77,9 @@ pub struct Flow {
 /// A workflow without its types, for what is done to all of them.
 #[async_trait::async_trait]
 trait Registered: Untyped {
-    fn channels(&self) -> &[Arc<crate::store::outbox::Channel>];
+    fn channels(&self) -> &[Arc<crate::store::outbox::ChannelQueue>];
 
-    fn timer_queue(&self, kind: crate::store::timers::Kind) -> Arc<dyn crate::queue::Handler>;
+    fn timer_queue(&self, kind: crate::store::timers::TimerKind) -> Arc<dyn crate::queue::Handler>;
 
     fn parked(&self) -> Arc<dyn crate::queue::Handler>;
 

@@ -191,7 +191,7 @@ async fn summarise<W: Workflow>(
     }
     let pruned: Vec<_> = changed.keys().map(String::as_str).collect();
     let deleted = history::delete_unforced(session, W::NAME, &pruned).await?;
-    let change = |(id, summary): (String, _)| summaries::Change {
+    let change = |(id, summary): (String, _)| summaries::NewSummary {
         workflow: W::NAME,
         document: id.into(),
         summary,
@@ -240,11 +240,12 @@ impl<W: Workflow> Documents<W> {
             } else if !table.shows_every_row(session).await? {
                 return cannot("a row policy or a view may be hiding its row");
             }
-            let drop_timers =
-                |kind: timers::Kind| due::delete(session.dialect, &kind.queue(W::NAME), &[text]);
+            let drop_timers = |kind: timers::TimerKind| {
+                due::delete(session.dialect, &kind.queue(W::NAME), &[text])
+            };
             session
                 .execute_all(
-                    timers::Kind::BOTH
+                    timers::TimerKind::BOTH
                         .into_iter()
                         .filter_map(drop_timers)
                         .collect(),
@@ -268,13 +269,13 @@ impl<W: Workflow> Documents<W> {
                 forgotten_micros: session.now().await?,
                 ..Default::default()
             };
-            let mark = summaries::Change {
+            let forgotten = summaries::NewSummary {
                 workflow: W::NAME,
                 document: id.text.clone(),
                 summary,
             };
             session
-                .execute_all(summaries::save(session.dialect, vec![mark]))
+                .execute_all(summaries::save(session.dialect, vec![forgotten]))
                 .await?;
             Ok(deleted > u64::from(is_only_a_mark))
         };

@@ -108,7 +108,7 @@ impl Tx {
             Engine::<W>::of(&self.context().registry)?,
             document_id::<W>(id)?,
         );
-        let _turn = self.turn().await?;
+        let _exclusive = self.exclusive().await?;
         read_history(&engine, self.session(), document).await
     }
 }
@@ -175,10 +175,10 @@ impl<W: Workflow> Documents<W> {
         let records = untimely::list(&reader, W::NAME, document.as_deref(), limit.into()).await?;
         let decode = |record: untimely::Record| {
             Some(Untimely {
-                document: self.id_for_listing(&record.document, &record.mark.event)?,
-                event: record.mark.event,
-                occurrence: present(record.mark.occurrence),
-                outcome: record.mark.outcome,
+                document: self.id_for_listing(&record.document, &record.record_id.event)?,
+                event: record.record_id.event,
+                occurrence: present(record.record_id.occurrence),
+                outcome: record.record_id.outcome,
                 reason: present(record.ruling.reason).map(|reason| json::for_listing(&reason)),
                 uncertain: record.ruling.uncertain,
                 state: record.state,

@@ -9,8 +9,8 @@ use futures_util::FutureExt;
 
 use super::handlers::{Call, Receiver, Unfit};
 use crate::engine::nested::Unattended;
-use crate::queue::{Claim, ClaimEnd, Failure, Handler, Report, Wish, Work, storable};
-use crate::store::outbox::{self, Channel, Guarantee, Pending, Settled};
+use crate::queue::{Claim, ClaimEnd, Disposition, Failure, Handler, Work, WorkResult, storable};
+use crate::store::outbox::{self, ChannelQueue, Guarantee, Pending, Settled};
 use crate::store::{Session, clock};
 use crate::tx::Context;
 use crate::{Error, Fate, Result, Tx};
@@ -24,7 +24,7 @@ const MAX_UNSTORED: Duration = Duration::from_millis(200);
 
 pub(super) struct Relay {
     pub context: Arc<Context>,
-    pub channel: Arc<Channel>,
+    pub channel: Arc<ChannelQueue>,
     /// The handlers of all channels, by queue.
     pub receivers: Arc<Receivers>,
 }
@@ -66,36 +66,36 @@ impl Handler for Relay {
 struct ClaimedEffects {
     relay: Arc<Relay>,
     claim: Claim,
-    report: Report,
+    result: WorkResult,
 }
 
 impl ClaimedEffects {
     fn new(relay: Arc<Relay>, claim: Claim) -> Self {
         let first_try_micros = Some(claim.entry.first_try_micros);
-        let report = Report {
+        let result = WorkResult {
             first_try_micros,
             ..ClaimEnd::Done.into()
         };
         Self {
             relay,
             claim,
-            report,
+            result,
         }
     }
 
-    async fn deliver_all(mut self, loaded: VecDeque<Pending>) -> Report {
+    async fn deliver_all(mut self, loaded: VecDeque<Pending>) -> WorkResult {
         if let Err(end) = self.deliver_in_order(loaded).await {
-            self.report.end = end;
+            self.result.end = end;
         }
         let workflow = self.relay.channel.workflow.clone();
         let delivered = self
-            .report
+            .result
             .settled
             .iter()
             .filter(|effect| effect.fate == Fate::Delivered);
         metrics::counter!("onceflow_effects_delivered_total", "workflow" => workflow)
             .increment(delivered.count() as u64);
-        self.report
+        self.result
     }
 
     async fn deliver_in_order(&mut self, mut loaded: VecDeque<Pending>) -> Result<(), ClaimEnd> {
@@ -108,11 +108,11 @@ impl ClaimedEffects {
                     .into();
             }
             let Some(effect) = loaded.pop_front() else {
-                self.report.missing = self.claim.entry.pending - self.report.settled.len() as i64;
+                self.result.missing = self.claim.entry.pending - self.result.settled.len() as i64;
                 return Ok(());
             };
             self.deliver(effect).await?;
-            let is_last = self.report.settled.len() as i64 >= self.claim.entry.pending;
+            let is_last = self.result.settled.len() as i64 >= self.claim.entry.pending;
             if is_last
                 || self.claim.is_for_one_item
                 || started.elapsed() > MAX_UNSTORED
@@ -127,7 +127,7 @@ impl ClaimedEffects {
     /// grow for a fast handler, and stay small for a slow one, whose claim may end before it gets
     /// to them.
     async fn read_more(&self) -> Result<Vec<Pending>> {
-        let (settled, reader) = (&self.report.settled, self.relay.context.reader().await?);
+        let (settled, reader) = (&self.result.settled, self.relay.context.reader().await?);
         let after = settled.last().map_or(0, |effect| effect.position);
         let limit = (settled.len() + 1).min(MAX_EFFECTS_PER_READ) as i64;
         outbox::pending_after(
@@ -140,7 +140,7 @@ impl ClaimedEffects {
         .await
     }
 
-    /// Adds the effect to the report's settled ones, or gives the reason to stop.
+    /// Adds the effect to the result's settled ones, or gives the reason to stop.
     async fn deliver(&mut self, mut effect: Pending) -> Result<(), ClaimEnd> {
         let (
             Call {
@@ -149,7 +149,7 @@ impl ClaimedEffects {
             },
             settings,
         ) = self.prepare_call(&mut effect).await?;
-        let first_try = self.report.first_try_micros.filter(|&micros| micros > 0);
+        let first_try = self.result.first_try_micros.filter(|&micros| micros > 0);
         let first_try = first_try.or(self.claim.entry.maybe_tried_at(effect.at_micros));
         self.refuse_after_window(first_try, settings.retry_window)
             .map_err(ClaimEnd::Dead)?;
@@ -163,7 +163,7 @@ impl ClaimedEffects {
             }
             None => return Err(ClaimEnd::NotUnderstood("its row cannot be read".into())),
         }
-        self.report.first_try_micros = first_try.or(Some(self.claim.at_micros));
+        self.result.first_try_micros = first_try.or(Some(self.claim.at_micros));
         let timeout = settings.timeout;
         let too_slow = |_| {
             Ok(Err(Failure::retry(format!(
@@ -177,13 +177,19 @@ impl ClaimedEffects {
                 self.settle(&effect, None);
                 return Ok(());
             }
-            (Ok(Err(Failure { reason, wish })), _) => {
+            (
+                Ok(Err(Failure {
+                    reason,
+                    disposition,
+                })),
+                _,
+            ) => {
                 let (queue, reason) = (&self.relay.channel.queue, storable(&reason));
-                self.report.has_handlers_reason = !matches!(wish, Wish::Discard);
-                match wish {
-                    Wish::Retry(least) => ClaimEnd::Failed(reason, least),
-                    Wish::AskAPerson => ClaimEnd::Dead(reason),
-                    Wish::Discard => {
+                self.result.has_handlers_reason = !matches!(disposition, Disposition::Discard);
+                match disposition {
+                    Disposition::Retry(least) => ClaimEnd::Failed(reason, least),
+                    Disposition::AskAPerson => ClaimEnd::Dead(reason),
+                    Disposition::Discard => {
                         tracing::info!(queue, document = ?effect.document, ?reason, "a handler discarded an effect");
                         self.settle(&effect, Some(reason));
                         return Ok(());
@@ -209,7 +215,7 @@ impl ClaimedEffects {
             return Ok(());
         }
         let last = Some(&*self.claim.entry.error)
-            .filter(|error| !error.is_empty() && self.report.settled.is_empty());
+            .filter(|error| !error.is_empty() && self.result.settled.is_empty());
         Err(format!(
             "not delivered within {} of its first try: {}",
             humantime::format_duration(window),
@@ -256,7 +262,7 @@ impl ClaimedEffects {
 
     /// Only the first effect of a claim can have been tried before.
     fn failures(&self) -> i64 {
-        if self.report.settled.is_empty() {
+        if self.result.settled.is_empty() {
             self.claim.entry.failures
         } else {
             0
@@ -267,8 +273,8 @@ impl ClaimedEffects {
     fn settle(&mut self, effect: &Pending, discarded: Option<String>) {
         let failures = self.failures();
         let last_error = (failures > 0).then(|| self.claim.entry.error.clone());
-        self.report.first_try_micros = Some(0);
-        self.report.settled.push(Settled {
+        self.result.first_try_micros = Some(0);
+        self.result.settled.push(Settled {
             document: effect.document.clone(),
             position: effect.position,
             fate: if discarded.is_some() {
@@ -281,11 +287,11 @@ impl ClaimedEffects {
         });
     }
 
-    /// Commits the handler's command together with this claim's report, which ends the claim.
+    /// Commits the handler's command together with this claim's result, which ends the claim.
     async fn settle_with(&mut self, effect: &Pending, command: Arc<dyn Unattended>) -> ClaimEnd {
-        let before = self.report.clone();
+        let before = self.result.clone();
         self.settle(effect, None);
-        let (claim, report) = (&self.claim, &self.report);
+        let (claim, result) = (&self.claim, &self.result);
         // The document is locked before its row in the queue, as in every command.
         let commit = async |tx: &Tx| {
             if let Some(why) = command.clone().run_in(tx).await? {
@@ -293,7 +299,7 @@ impl ClaimedEffects {
                     "its handler's command was {why}"
                 ))));
             }
-            match claim.complete(tx.session(), report).await? {
+            match claim.complete(tx.session(), result).await? {
                 true => Ok(()),
                 false => Err(EndClaim(ClaimEnd::Done)),
             }
@@ -301,7 +307,7 @@ impl ClaimedEffects {
         match Tx::run(&self.relay.context, commit).await {
             Ok(()) => ClaimEnd::AlreadyStored,
             Err(EndClaim(end)) => {
-                self.report = before;
+                self.result = before;
                 end
             }
         }

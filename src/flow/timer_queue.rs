@@ -12,20 +12,20 @@ use crate::engine::{Engine, stored_event};
 use crate::machine::StateMachine;
 use crate::queue::{Claim, ClaimEnd, Handler, MAX_PANICS, Work, storable};
 use crate::store::due::{self, Entry};
-use crate::store::timers::{Kind, Timer, Timers};
+use crate::store::timers::{StoredTimer, TimerKind, Timers};
 use crate::store::{Lock, Session};
 use crate::{Error, EventOf, Outcome, Result, Workflow, json};
 
 /// The handler for one of a workflow's two queues of timers.
 pub(super) struct TimerQueue<W: Workflow> {
     pub documents: Documents<W>,
-    pub kind: Kind,
+    pub kind: TimerKind,
 }
 
 #[async_trait::async_trait]
 impl<W: Workflow> Handler for TimerQueue<W> {
     async fn prepare(self: Arc<Self>, session: &Session, claims: Vec<Claim>) -> Result<Vec<Work>> {
-        let other_kind = Kind::BOTH[usize::from(self.kind == Kind::Scheduled)];
+        let other_kind = TimerKind::BOTH[usize::from(self.kind == TimerKind::Scheduled)];
         let (other_timers, parked) = (other_kind.queue(W::NAME), due::parked_queue(W::NAME));
         let documents: Vec<_> = claims.iter().map(|claim| &*claim.entry.document).collect();
         let mut others = HashMap::<_, Vec<_>>::new();
@@ -53,7 +53,7 @@ impl<W: Workflow> Handler for TimerQueue<W> {
 pub(crate) fn event_of<W: Workflow>(
     engine: &Engine<W>,
     timers: &Timers,
-    timer: &Timer,
+    timer: &StoredTimer,
 ) -> Result<EventOf<W>> {
     if let Some(command) = &timer.command {
         return stored_event::read::<W>(&command.event, &command.json);
@@ -112,7 +112,7 @@ impl<W: Workflow> TimerQueue<W> {
             };
             let has_parked = others
                 .iter()
-                .any(|entry| Kind::of_queue(&entry.queue).is_none());
+                .any(|entry| TimerKind::of_queue(&entry.queue).is_none());
             return match self
                 .fire(claim, (timers.kind, timer, event), has_parked)
                 .await
@@ -122,8 +122,9 @@ impl<W: Workflow> TimerQueue<W> {
                 ClaimEnd::AlreadyStored | ClaimEnd::Done => rewrite(&own),
                 // The other queue's worker meets the same trouble, and records it.
                 _ if !is_own => ClaimEnd::HeldUp,
-                // The document is deleted. A later scheduled command may be a fact, so each has its turn.
-                ClaimEnd::Replace(None) if self.kind == Kind::Scheduled => {
+                // The document is deleted. Only this command is dropped, because a later one may be
+                // a fact, which has to become a dead letter.
+                ClaimEnd::Replace(None) if self.kind == TimerKind::Scheduled => {
                     let mut timers = own.clone();
                     timers.remove(&timer.name);
                     rewrite(&timers)
@@ -134,9 +135,9 @@ impl<W: Workflow> TimerQueue<W> {
                 // A dead timer does not keep the document's later ones from firing.
                 ClaimEnd::Dead(why) | ClaimEnd::Panicked(why) => {
                     let (mut timers, error) = (own.clone(), Some(storable(&why)));
-                    crate::queue::Report::from(ClaimEnd::Dead(why))
+                    crate::queue::WorkResult::from(ClaimEnd::Dead(why))
                         .log(&claim.entry.queue, &claim.entry.document);
-                    timers.set(Timer {
+                    timers.set(StoredTimer {
                         error,
                         ..timer.clone()
                     });
@@ -151,7 +152,7 @@ impl<W: Workflow> TimerQueue<W> {
     async fn fire(
         &self,
         claim: &Claim,
-        (kind, timer, event): (Kind, &Timer, EventOf<W>),
+        (kind, timer, event): (TimerKind, &StoredTimer, EventOf<W>),
         has_parked: bool,
     ) -> ClaimEnd {
         let (engine, document) = (&self.documents.0.engine, &claim.entry.document);

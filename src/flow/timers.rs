@@ -6,7 +6,7 @@ use super::Documents;
 use crate::engine::command::{Action, Scheduling};
 use crate::engine::{Via, document_id};
 use crate::machine::{Graph, OutcomeKind, StateMachine};
-use crate::store::timers::{Kind, Timers};
+use crate::store::timers::{TimerKind, Timers};
 use crate::store::{Lock, Session, clock, due};
 use crate::{Deadline, Error, EventOf, Fire, IdOf, Result, RowOf, Time, Workflow, json};
 
@@ -32,7 +32,7 @@ pub(crate) async fn of_document(
     workflow: &str,
     document: &str,
 ) -> Result<Vec<Timer>> {
-    let [scheduled, timeouts] = Kind::BOTH.map(|kind| kind.queue(workflow));
+    let [scheduled, timeouts] = TimerKind::BOTH.map(|kind| kind.queue(workflow));
     let rows = due::find(session, &[&scheduled, &timeouts], &[document], Lock::None).await?;
     let lists = rows.iter().filter_map(|row| Timers::of(row).ok());
     let listed = lists.flat_map(|timers| timers.list).map(|timer| Timer {

@@ -19,7 +19,7 @@ const DOCUMENTS_PER_READ: usize = 1000;
 
 /// What the callers of `wait_for` on one workflow share.
 #[derive(Default)]
-pub(super) struct Waiting {
+pub(super) struct SharedReads {
     /// The documents for the next read, each with when it was last asked for.
     asked: Mutex<HashMap<Arc<str>, (DocumentId, Instant)>>,
     /// Whoever holds this makes that read, for all.

@@ -47,7 +47,7 @@ pub struct Workers {
 
 #[derive(Clone)]
 struct ChannelHandler {
-    channel: Arc<outbox::Channel>,
+    channel: Arc<outbox::ChannelQueue>,
     settings: Channel,
     receiver: Arc<dyn Receiver>,
 }
@@ -309,7 +309,7 @@ impl Workers {
                 self.pace.concurrency,
                 registered.parked(),
             ));
-            for kind in timers::Kind::BOTH {
+            for kind in timers::TimerKind::BOTH {
                 queues.push(plain(
                     kind.queue(workflow),
                     TIMER_CONCURRENCY,
@@ -333,7 +333,7 @@ impl Workers {
         let channels = workflows.values().flat_map(|workflow| workflow.channels());
         let unserved =
             channels.filter(|channel| !served.clone().any(|queue| *queue == channel.queue));
-        let log = |channel: &&Arc<outbox::Channel>| {
+        let log = |channel: &&Arc<outbox::ChannelQueue>| {
             if channel.name.is_some() {
                 tracing::warn!(
                     queue = channel.queue,

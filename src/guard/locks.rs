@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Leases;
 use super::held::{DEFAULT_TERM, Held, TakeResult};
-use crate::store::leases::{self, Kind, LeaseId};
+use crate::store::leases::{self, LeaseId, LeaseKind};
 use crate::tx::backoff;
 use crate::{Error, Result, Tx};
 
@@ -60,7 +60,7 @@ impl Locks {
         let (started, mut delays) = (Instant::now(), None);
         loop {
             let id = LeaseId {
-                kind: Kind::Lock,
+                kind: LeaseKind::Lock,
                 scope: self.scope.clone(),
                 name: name.to_owned(),
             };
@@ -135,10 +135,10 @@ impl Lock {
     async fn pass_fence(&self, tx: &Tx) -> Result<()> {
         let lease = &self.held.lease;
         let fence = LeaseId {
-            kind: Kind::Fence,
+            kind: LeaseKind::Fence,
             ..lease.id.clone()
         };
-        let turn = tx.turn().await?;
+        let exclusive = tx.exclusive().await?;
         let last =
             leases::pass_fence(tx.session(), &fence, &lease.owner, self.won.elapsed()).await?;
         let last = last.ok_or_else(|| lease.lose())?;
@@ -146,7 +146,7 @@ impl Lock {
         if last != lease.owner && last != *self.predecessor.get_or_init(|| last.clone()) {
             return Err(lease.lose());
         }
-        drop(turn);
+        drop(exclusive);
         // Asked with the fence's row locked, so no later owner can write before `tx` ends.
         let holder = lease.leases.holder(tx, &lease.id).await?;
         if lease.is_lost() || holder.as_ref() != Some(&lease.owner) {

@@ -149,7 +149,7 @@ pub async fn lock<E: EntityTrait>(
     if any.is_empty() {
         return Ok(Vec::new());
     }
-    let _turn = tx.turn().await?;
+    let _exclusive = tx.exclusive().await?;
     rows::lock::<E>(tx.session(), any, purpose == LockFor::Share, wait).await
 }
 
@@ -163,7 +163,7 @@ pub async fn insert_or_get<A: ActiveModelTrait>(
 ) -> Result<Unique<Model<A>>> {
     let key = values(&row, key)?;
     Error::check_limit("the columns of a unique key", key.len(), 1, 32)?;
-    let _turn = tx.turn().await?;
+    let _exclusive = tx.exclusive().await?;
     let (row, is_new) = rows::insert_or_get(&tx.context().store, tx.session(), row, key).await?;
     Ok(Unique { row, is_new })
 }

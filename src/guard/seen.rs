@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::Leases;
 use super::held::{DEFAULT_TERM, Held, TakeResult};
 use super::stores::check_term;
-use crate::store::leases::{self, DONE, Grant, Kind, LeaseId};
+use crate::store::leases::{self, DONE, Grant, LeaseId, LeaseKind};
 use crate::{Error, Result, Tx};
 
 /// The ids of the messages that a consumer has processed.
@@ -124,7 +124,7 @@ impl SeenSet {
         Error::check_limit("the bytes of a message's id", id.len(), 1, 255)?;
         check_term("the milliseconds of a seen-set's retention", self.retention)?;
         Ok(LeaseId {
-            kind: Kind::Seen,
+            kind: LeaseKind::Seen,
             scope: self.name.clone(),
             name: id.to_owned(),
         })

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::Leases;
 use super::stores::check_term;
-use crate::store::leases::{self, Kind, LeaseId};
+use crate::store::leases::{self, LeaseId, LeaseKind};
 use crate::tx::Context;
 use crate::tx::once::Keyed;
 use crate::{Error, Key, Once, Result, Tx};
@@ -126,7 +126,7 @@ impl Tokens {
         let next = next.map(|next| (next, self.lifetime));
         let spent = match tx {
             Some(tx) if self.leases.are_in(tx)? => {
-                let _turn = tx.turn().await?;
+                let _exclusive = tx.exclusive().await?;
                 leases::spend(tx.session(), id, next).await?
             }
             Some(tx) => {
@@ -197,7 +197,7 @@ fn token_id(scope: &str, token: &str) -> Result<LeaseId> {
         return Err(Error::TokenRejected);
     }
     Ok(LeaseId {
-        kind: Kind::Token,
+        kind: LeaseKind::Token,
         scope: hex::encode(Sha256::digest(scope)),
         name: token.to_ascii_lowercase(),
     })

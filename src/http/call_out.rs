@@ -9,7 +9,7 @@ use super::extract::DownstreamKey;
 use super::reply::{self, Reply};
 use super::service::Inner;
 use crate::guard::{Held, Leases, TakeResult};
-use crate::store::leases::{Kind, LeaseId};
+use crate::store::leases::{LeaseId, LeaseKind};
 use crate::store::{Session, receipts};
 use crate::tx::Trace;
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ pub(super) async fn run(
     term: Duration,
 ) -> Result<Response> {
     let id = LeaseId {
-        kind: Kind::Request,
+        kind: LeaseKind::Request,
         scope: request.key.source.clone(),
         name: request.key.seq.clone(),
     };

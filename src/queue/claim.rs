@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::{Queue, Report};
+use super::{Queue, WorkResult};
 use crate::store::due::{self, Entry};
 use crate::store::{Lock, Session, clock};
 use crate::{Result, locked};
@@ -69,13 +69,13 @@ impl Claim {
         Ok(found.pop().filter(|entry| entry.claim == self.number))
     }
 
-    /// Stores the report in the caller's transaction. Returns false if the claim has been lost.
-    pub async fn complete(&self, session: &Session, report: &Report) -> Result<bool> {
+    /// Stores the result in the caller's transaction. Returns false if the claim has been lost.
+    pub async fn complete(&self, session: &Session, result: &WorkResult) -> Result<bool> {
         let Some(entry) = self.lock(session).await? else {
             return Ok(false);
         };
         let now = session.now().await?;
-        super::complete::store(session, &self.queue, vec![(entry, Some(report))], now).await?;
+        super::complete::store(session, &self.queue, vec![(entry, Some(result))], now).await?;
         Ok(true)
     }
 }

@@ -1,9 +1,9 @@
-//! Stores reports, and renews the leases of work that is still running.
+//! Stores results, and renews the leases of work that is still running.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{ClaimEnd, Queue, Report};
+use super::{ClaimEnd, Queue, WorkResult};
 use crate::store::due::{self, Entry};
 use crate::store::{Lock, LockWait, Session, clock, outbox};
 use crate::tx::Context;
@@ -15,19 +15,19 @@ pub(super) type Ticket = (Arc<str>, i64);
 /// What [`tickets`] did, to be believed once its transaction has committed.
 #[derive(Default)]
 pub(super) struct Completed {
-    /// Their reports are stored, or their claims had been lost.
+    /// Their results are stored, or their claims had been lost.
     pub released: Vec<Ticket>,
     pub renewed: Vec<Ticket>,
-    /// A report made its row due again at once.
+    /// A result made its row due again at once.
     pub has_more: bool,
 }
 
-/// Stores the report of each ticket that has one, and renews the others. A row that a command has
+/// Stores the result of each ticket that has one, and renews the others. A row that a command has
 /// locked is left for the next round, so a worker never waits for a command.
 pub(super) async fn tickets(
     session: &Session,
     queue: &Queue,
-    tickets: &[(&Ticket, Option<&Report>)],
+    tickets: &[(&Ticket, Option<&WorkResult>)],
     now: i64,
 ) -> Result<Completed> {
     let find = async |documents: Vec<&str>, lock| {
@@ -45,47 +45,47 @@ pub(super) async fn tickets(
     let busy = find(skipped.map(|ticket| &*ticket.0).collect(), Lock::None).await?;
 
     let (mut completed, mut rows) = (Completed::default(), Vec::new());
-    for &(ticket, report) in tickets
+    for &(ticket, result) in tickets
         .iter()
         .filter(|(ticket, _)| !busy.contains_key(ticket))
     {
         let entry = entries.remove(ticket);
-        match entry.is_some() && report.is_none() {
+        match entry.is_some() && result.is_none() {
             true => completed.renewed.push(ticket.clone()),
             false => completed.released.push(ticket.clone()),
         }
-        rows.extend(entry.map(|entry| (entry, report)));
+        rows.extend(entry.map(|entry| (entry, result)));
     }
     completed.has_more = store(session, queue, rows, now).await?;
     Ok(completed)
 }
 
-/// Stores one report in its own transaction. If the database refuses it, this tries it with plain
+/// Stores one result in its own transaction. If the database refuses it, this tries it with plain
 /// text, and at last stores only that it failed, so that the effect is listed and tried again.
 pub(super) async fn by_itself(
     context: &Arc<Context>,
     queue: &Queue,
     ticket: &Ticket,
-    report: Report,
+    result: WorkResult,
 ) -> Result<Completed> {
-    let store = async |report: &Report| {
+    let store = async |result: &WorkResult| {
         let tx = Tx::begin_waiting(context, LockWait::Never).await?;
         let stored = async {
             let now = tx.session().now().await?;
-            tickets(tx.session(), queue, &[(ticket, Some(report))], now).await
+            tickets(tx.session(), queue, &[(ticket, Some(result))], now).await
         };
         let stored = stored.await;
         tx.end(stored).await?
     };
     let is_refused = |error: &Error| !error.is_transient();
-    let mut stored = store(&report).await;
+    let mut stored = store(&result).await;
     if stored.as_ref().is_err_and(is_refused) {
-        stored = store(&report.clone().in_ascii()).await;
+        stored = store(&result.clone().in_ascii()).await;
     }
     match stored {
         Err(error) if is_refused(&error) => {
             let failed = ClaimEnd::failed(format!("its result cannot be stored: {error}"));
-            store(&Report::from(failed).in_ascii()).await
+            store(&WorkResult::from(failed).in_ascii()).await
         }
         stored => stored,
     }
@@ -95,12 +95,12 @@ pub(super) async fn by_itself(
 pub(super) async fn store(
     session: &Session,
     queue: &Queue,
-    rows: Vec<(Entry, Option<&Report>)>,
+    rows: Vec<(Entry, Option<&WorkResult>)>,
     now: i64,
 ) -> Result<bool> {
     let (mut settled, mut emptied, mut changed) = (Vec::new(), Vec::new(), Vec::new());
-    for (entry, report) in rows {
-        let Some(report) = report else {
+    for (entry, result) in rows {
+        let Some(result) = result else {
             let due_micros = now + clock::micros(queue.pace.lease);
             changed.push(Entry {
                 due_micros,
@@ -108,9 +108,9 @@ pub(super) async fn store(
             });
             continue;
         };
-        settled.extend(&report.settled);
+        settled.extend(&result.settled);
         let document = entry.document.clone();
-        match report.apply(entry, &queue.pace, now) {
+        match result.apply(entry, &queue.pace, now) {
             Some(entry) => changed.push(entry),
             None => emptied.push(document),
         }

@@ -24,12 +24,12 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub(crate) reason: String,
-    pub(crate) wish: Wish,
+    pub(crate) disposition: Disposition,
 }
 
 /// What the handler wants done with the effect.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Wish {
+pub(crate) enum Disposition {
     /// Try again, no sooner than this.
     Retry(Duration),
     AskAPerson,
@@ -44,22 +44,25 @@ impl Failure {
 
     /// As [`retry`](Self::retry), and not before `delay` has passed. Use it for a `Retry-After` header.
     pub fn retry_after(delay: Duration, reason: impl Display) -> Self {
-        Self::new(Wish::Retry(delay), reason)
+        Self::new(Disposition::Retry(delay), reason)
     }
 
     /// The effect becomes a dead letter, and the document's later effects on its channel wait.
     pub fn permanent(reason: impl Display) -> Self {
-        Self::new(Wish::AskAPerson, reason)
+        Self::new(Disposition::AskAPerson, reason)
     }
 
     /// The effect is dropped on purpose, and the later ones go on. Its fate is `Discarded`.
     pub fn discard(reason: impl Display) -> Self {
-        Self::new(Wish::Discard, reason)
+        Self::new(Disposition::Discard, reason)
     }
 
-    fn new(wish: Wish, reason: impl Display) -> Self {
+    fn new(disposition: Disposition, reason: impl Display) -> Self {
         let reason = format!("{reason:#}");
-        Self { reason, wish }
+        Self {
+            reason,
+            disposition,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The due queue: one loop of claim, run and complete, for effects, timers and parked commands.
 //!
 //! A [`Worker`] serves one queue. It sleeps until a command of this process or the `poller` rings
-//! its bell, claims the due rows, has its [`Handler`] do their work, and stores the [`Report`]s.
+//! its bell, claims the due rows, has its [`Handler`] do their work, and stores the [`WorkResult`]s.
 
 mod claim;
 mod complete;
@@ -10,7 +10,7 @@ mod failure;
 mod one;
 mod poller;
 mod rate;
-mod report;
+mod result;
 mod worker;
 
 use std::sync::Arc;
@@ -19,18 +19,18 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 pub(crate) use claim::Claim;
+pub(crate) use failure::Disposition;
 pub use failure::Failure;
-pub(crate) use failure::Wish;
 #[cfg(feature = "testing")]
 pub(crate) use one::OneClaim;
 #[cfg(feature = "testing")]
 pub(crate) use poller::follow_test_clock;
 pub(crate) use poller::{poll, with_work};
 pub(crate) use rate::Rate;
-pub(crate) use report::{ClaimEnd, MAX_PANICS, Report, storable};
+pub(crate) use result::{ClaimEnd, MAX_PANICS, WorkResult, storable};
 pub(crate) use worker::{Until, Worker};
 
-use crate::store::outbox::Channel;
+use crate::store::outbox::ChannelQueue;
 use crate::store::{Bell, Session};
 use crate::{Error, Result};
 
@@ -39,7 +39,7 @@ pub(crate) struct Queue {
     pub name: String,
     pub pace: Pace,
     /// Where its items are, if they are effects.
-    pub channel: Option<Arc<Channel>>,
+    pub channel: Option<Arc<ChannelQueue>>,
     /// Wakes its worker.
     pub bell: Bell,
     pub handler: Arc<dyn Handler>,
@@ -92,7 +92,7 @@ impl Pace {
 }
 
 /// The work for one claim. It starts when it is first polled, and no transaction is open then.
-pub(crate) type Work = BoxFuture<'static, Report>;
+pub(crate) type Work = BoxFuture<'static, WorkResult>;
 
 /// What one queue's rows mean.
 #[async_trait::async_trait]

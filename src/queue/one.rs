@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Claim, ClaimEnd, Queue, Report, Work};
+use super::{Claim, ClaimEnd, Queue, Work, WorkResult};
 use crate::store::timers::Timers;
 use crate::store::{Lock, due, outbox};
 use crate::tx::Context;
@@ -17,10 +17,10 @@ pub(crate) struct OneClaim {
     work: Work,
 }
 
-/// Work that has run, and whose report has yet to be stored.
+/// Work that has run, and whose result has yet to be stored.
 pub(crate) struct Handled {
     claim: Claim,
-    report: Report,
+    result: WorkResult,
 }
 
 impl OneClaim {
@@ -60,7 +60,7 @@ impl OneClaim {
     pub async fn handle(self) -> Handled {
         Handled {
             claim: self.claim,
-            report: self.work.await,
+            result: self.work.await,
         }
     }
 }
@@ -84,15 +84,15 @@ async fn describe(context: &Arc<Context>, Claim { queue, entry, .. }: &Claim) ->
 
 impl Handled {
     pub fn end(&self) -> &ClaimEnd {
-        &self.report.end
+        &self.result.end
     }
 
     /// Does nothing if another worker has taken the row since.
     pub async fn store(self, context: &Arc<Context>) -> Result<()> {
-        if matches!(self.report.end, ClaimEnd::AlreadyStored) {
+        if matches!(self.result.end, ClaimEnd::AlreadyStored) {
             return Ok(());
         }
-        let store = async |tx: &Tx| self.claim.complete(tx.session(), &self.report).await;
+        let store = async |tx: &Tx| self.claim.complete(tx.session(), &self.result).await;
         Tx::run(context, store).await.map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! One queue's loop. Each round is one transaction that stores reports, renews leases and claims more.
+//! One queue's loop. Each round is one transaction that stores results, renews leases and claims more.
 //!
 //! It only ever skips locked rows, so it cannot deadlock with the commands that write them.
 
@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::complete::{self, Completed, Ticket};
 use super::poller::warn_of_outage;
-use super::{Claim, ClaimEnd, Queue, Report, Work};
+use super::{Claim, ClaimEnd, Queue, Work, WorkResult};
 use crate::store::due::{self, END_OF_FRESH, Entry};
 use crate::store::{Lock, LockWait, Session};
 use crate::tx::{Context, Retry};
@@ -43,7 +43,7 @@ pub(crate) struct Worker {
     bell: watch::Receiver<()>,
     /// The claims that this worker holds.
     in_hand: HashMap<Ticket, InHand>,
-    running: JoinSet<Report>,
+    running: JoinSet<WorkResult>,
     /// Which claim each running task is for.
     tickets: HashMap<tokio::task::Id, Ticket>,
     /// One for each document that may be in the handler.
@@ -64,7 +64,7 @@ pub(crate) struct Worker {
 struct InHand {
     held_until: Arc<Mutex<Instant>>,
     is_retry: bool,
-    report: Option<Report>,
+    result: Option<WorkResult>,
 }
 
 /// A claim that has been taken in a transaction that has yet to commit.
@@ -72,7 +72,7 @@ struct Taken {
     ticket: Ticket,
     in_hand: InHand,
     due_micros: i64,
-    if_not_started: Report,
+    if_not_started: WorkResult,
 }
 
 impl Worker {
@@ -169,37 +169,37 @@ impl Worker {
         Ok(!rows.is_empty())
     }
 
-    /// Gathers the reports that are ready, and gives how many claims have been worked on.
+    /// Gathers the results that are ready, and gives how many claims have been worked on.
     fn collect(&mut self) -> usize {
         while let Some(joined) = self.running.try_join_next_with_id() {
             self.receive(joined);
         }
         let mut finished = 0;
         self.in_hand.retain(|_, claim| {
-            let end = claim.report.as_ref().map(|report| &report.end);
+            let end = claim.result.as_ref().map(|result| &result.end);
             finished += usize::from(!matches!(end, None | Some(ClaimEnd::NotStarted(_))));
             !matches!(end, Some(ClaimEnd::AlreadyStored))
         });
         finished
     }
 
-    fn receive(&mut self, joined: Result<(tokio::task::Id, Report), tokio::task::JoinError>) {
-        let (task, report) = joined
+    fn receive(&mut self, joined: Result<(tokio::task::Id, WorkResult), tokio::task::JoinError>) {
+        let (task, result) = joined
             .unwrap_or_else(|error| (error.id(), ClaimEnd::Panicked(error.to_string()).into()));
         let Some(ticket) = self.tickets.remove(&task) else {
             return;
         };
-        report.log(&self.queue.name, &ticket.0);
+        result.log(&self.queue.name, &ticket.0);
         if let Some(claim) = self.in_hand.get_mut(&ticket) {
-            claim.report = Some(report);
+            claim.result = Some(result);
         }
     }
 
-    /// Waits for a report, the bell, the stop, or the time to renew a lease.
+    /// Waits for a result, the bell, the stop, or the time to renew a lease.
     async fn wait(&mut self, stop: &CancellationToken) {
-        let has_unstored_report = self.in_hand.values().any(|claim| claim.report.is_some());
+        let has_unstored_result = self.in_hand.values().any(|claim| claim.result.is_some());
         let pauses = [
-            has_unstored_report.then_some(Duration::from_millis(10)),
+            has_unstored_result.then_some(Duration::from_millis(10)),
             (!self.in_hand.is_empty()).then_some(self.queue.pace.lease / 6),
             self.throttled_for.take(),
         ];
@@ -211,7 +211,7 @@ impl Worker {
             () = tokio::time::sleep(pause) => return,
         };
         self.receive(joined);
-        // A moment's wait lets the other reports share this one's transaction.
+        // A moment's wait lets the other results share this one's transaction.
         let gather = tokio::time::Instant::now() + Duration::from_millis(2);
         while let Ok(Some(joined)) =
             tokio::time::timeout_at(gather, self.running.join_next_with_id()).await
@@ -233,10 +233,10 @@ impl Worker {
         }
         let (started, from) = (Instant::now(), self.start_of_claim());
         let tickets = self.in_hand.iter().filter(|(_, claim)| {
-            claim.report.is_some() || *locked(&claim.held_until) < started + pace.lease * 2 / 3
+            claim.result.is_some() || *locked(&claim.held_until) < started + pace.lease * 2 / 3
         });
         let tickets: Vec<_> = tickets
-            .map(|(ticket, claim)| (ticket, claim.report.as_ref()))
+            .map(|(ticket, claim)| (ticket, claim.result.as_ref()))
             .collect();
         if tickets.is_empty() && wanted == 0 {
             return Ok(false);
@@ -307,7 +307,7 @@ impl Worker {
         let mut entries =
             due::between(session, name, (from, now), wanted as i64, Lock::SkipHeld).await?;
         // Retries get half of the handlers at most, so those that hang leave room for fresh work.
-        let is_running_retry = |claim: &&InHand| claim.is_retry && claim.report.is_none();
+        let is_running_retry = |claim: &&InHand| claim.is_retry && claim.result.is_none();
         let mut retries = self.in_hand.values().filter(is_running_retry).count();
         entries.retain(|entry| {
             retries += usize::from(entry.failures > 0);
@@ -338,16 +338,16 @@ impl Worker {
         }
     }
 
-    /// After a round has failed, stores each report in a transaction of its own, so that one which
+    /// After a round has failed, stores each result in a transaction of its own, so that one which
     /// the database refuses holds up no other. Returns whether that got rid of any.
     async fn store_singly(&mut self) -> bool {
-        let reports = self
+        let results = self
             .in_hand
             .iter()
-            .filter_map(|(ticket, claim)| Some((ticket.clone(), claim.report.clone()?)));
-        let (reports, before): (Vec<_>, _) = (reports.collect(), self.in_hand.len());
-        for (ticket, report) in reports {
-            match complete::by_itself(&self.context, &self.queue, &ticket, report).await {
+            .filter_map(|(ticket, claim)| Some((ticket.clone(), claim.result.clone()?)));
+        let (results, before): (Vec<_>, _) = (results.collect(), self.in_hand.len());
+        for (ticket, result) in results {
+            match complete::by_itself(&self.context, &self.queue, &ticket, result).await {
                 Ok(completed) => self.note_completed(completed, Instant::now()),
                 Err(error) if error.is_transient() => break,
                 Err(error) => {
@@ -383,10 +383,10 @@ impl Taken {
             in_hand: InHand {
                 held_until: claim.held_until.clone(),
                 is_retry: claim.entry.failures > 0,
-                report: None,
+                result: None,
             },
             due_micros: claim.entry.due_micros,
-            if_not_started: Report::not_started(&claim.entry),
+            if_not_started: WorkResult::not_started(&claim.entry),
         }
     }
 }

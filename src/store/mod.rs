@@ -22,7 +22,7 @@ pub(crate) use dialect::scratch;
 pub(crate) use dialect::{Dialect, Lock, LockWait, Shape};
 pub(crate) use document_id::{DocumentId, value_text, whole_number};
 pub(crate) use sql::{Row, Sql, sql};
-pub(crate) use tables::writes::{Assumptions, Mark, Writes};
+pub(crate) use tables::writes::{Assumptions, WriteCounts, Writes};
 pub(crate) use tables::{
     actions, activity, backlog, changes, checkpoints, delete_records, documents, due, erasure,
     history, leases, occurrences, outbox, overdue, parked, receipts, refusals, rows, search, story,

@@ -30,7 +30,7 @@ impl Tx {
             Some(word) => Err(self.refuse(Error::Misuse(format!(
                 "a `Tx` cannot run {word}, which would end the transaction"
             )))),
-            None => self.turn().await.map_err(|misuse| self.refuse(misuse)),
+            None => self.exclusive().await.map_err(|misuse| self.refuse(misuse)),
         }
     }
 
@@ -46,12 +46,12 @@ impl ConnectionTrait for Tx {
     }
 
     async fn execute_raw(&self, statement: Statement) -> Result<ExecResult, DbErr> {
-        let _turn = self.admit(&statement.sql).await?;
+        let _exclusive = self.admit(&statement.sql).await?;
         self.session().user_execute(statement).await
     }
 
     async fn execute_unprepared(&self, sql: &str) -> Result<ExecResult, DbErr> {
-        let _turn = self.admit(sql).await?;
+        let _exclusive = self.admit(sql).await?;
         // Only a script's first statement would check that the transaction is still open.
         let is_several = sql.trim_end().trim_end_matches(';').contains(';');
         if is_several && self.session().dialect.traits().is_cluster {
@@ -67,7 +67,7 @@ impl ConnectionTrait for Tx {
     }
 
     async fn query_all_raw(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
-        let _turn = self.admit(&statement.sql).await?;
+        let _exclusive = self.admit(&statement.sql).await?;
         self.session().user_fetch(statement).await
     }
 }

@@ -70,8 +70,8 @@ struct Level {
     depth: usize,
     nest: Nest,
     /// Held by each statement and nested call, so that joined futures cannot interleave.
-    turn: Arc<tokio::sync::Mutex<()>>,
-    /// The turn is held by a `Savepoint`, which the application has to end.
+    mutex: Arc<tokio::sync::Mutex<()>>,
+    /// `mutex` is held by a `Savepoint`, which the application has to end.
     has_open_savepoint: AtomicBool,
     /// The reasons why this level's work must not commit even if it returns `Ok`, such as a nested
     /// command that was refused.
@@ -159,7 +159,7 @@ impl Tx {
                 document,
                 ..Nest::default()
             },
-            turn: Default::default(),
+            mutex: Default::default(),
             has_open_savepoint: AtomicBool::default(),
             objections: Mutex::default(),
             compensated: Mutex::default(),
@@ -295,10 +295,10 @@ impl Tx {
         nest: Nest,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
     ) -> Ended<T, E> {
-        let _turn = self.turn().await?;
+        let _exclusive = self.exclusive().await?;
         let (session, has_savepoint) = (self.session(), nest.has_savepoint);
         let inner = self.child(nest)?;
-        let fuse = session.fuse();
+        let guard = session.break_on_drop();
         let ending = async {
             if has_savepoint {
                 inner.set_savepoint().await?;
@@ -316,7 +316,7 @@ impl Tx {
             ending
         };
         let ending = ending.await;
-        fuse.defuse();
+        guard.disarm();
         ending
     }
 
@@ -339,7 +339,7 @@ impl Tx {
             parent: Some(self.0.clone()),
             depth,
             nest,
-            turn: Default::default(),
+            mutex: Default::default(),
             has_open_savepoint: AtomicBool::default(),
             objections: Mutex::default(),
             compensated: Mutex::default(),
@@ -351,8 +351,9 @@ impl Tx {
         self.0.lineage()
     }
 
-    /// Waits for other calls on this level, unless one of them is what is calling.
-    pub(crate) async fn turn(&self) -> Result<OwnedMutexGuard<()>> {
+    /// Takes this level for one statement or nested call, waiting for any other that is using it.
+    /// It fails if the caller is nested inside this level, since it would be waiting for itself.
+    pub(crate) async fn exclusive(&self) -> Result<OwnedMutexGuard<()>> {
         let is_outer = |current: &Arc<Level>| {
             current
                 .lineage()
@@ -365,11 +366,12 @@ impl Tx {
             ));
         }
         self.session().settings.refuse_others()?;
-        if let Ok(free) = self.0.turn.clone().try_lock_owned() {
+        if let Ok(free) = self.0.mutex.clone().try_lock_owned() {
             return Ok(free);
         }
-        // Whoever has to end an open savepoint may be the one who is waiting here.
-        let mut turn = std::pin::pin!(self.0.turn.clone().lock_owned());
+        // An open savepoint holds the mutex, and the code that should end it may be the very code
+        // that is waiting here. So a long wait for one is an error.
+        let mut locking = std::pin::pin!(self.0.mutex.clone().lock_owned());
         let interval = self
             .0
             .context
@@ -377,8 +379,8 @@ impl Tx {
             .bounded_lock_wait()
             .max(Duration::from_secs(1));
         loop {
-            match tokio::time::timeout(interval, &mut turn).await {
-                Ok(turn) => return Ok(turn),
+            match tokio::time::timeout(interval, &mut locking).await {
+                Ok(guard) => return Ok(guard),
                 Err(_) if self.0.has_open_savepoint.load(Relaxed) => {
                     return Err(savepoint::still_open());
                 }

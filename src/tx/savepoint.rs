@@ -36,7 +36,7 @@ pub struct Savepoint {
     tx: Tx,
     is_committed: bool,
     /// Keeps other work on the enclosing level from being undone with this.
-    _outer_turn: OwnedMutexGuard<()>,
+    _outer_guard: OwnedMutexGuard<()>,
 }
 
 pub(super) fn still_open() -> Error {
@@ -67,7 +67,7 @@ impl Tx {
                 "a nested transaction cannot have its own isolation level or access mode".into(),
             ));
         }
-        let outer_turn = self.turn().await?;
+        let outer_guard = self.exclusive().await?;
         let tx = self.child(Nest {
             is_counted: false,
             ..Nest::default()
@@ -77,7 +77,7 @@ impl Tx {
         Ok(Savepoint {
             tx,
             is_committed: false,
-            _outer_turn: outer_turn,
+            _outer_guard: outer_guard,
         })
     }
 }

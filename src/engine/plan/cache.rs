@@ -113,7 +113,7 @@ pub(crate) struct Memory {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Need {
     Occurrence(String),
-    Timers(timers::Kind),
+    Timers(timers::TimerKind),
     Summary,
     /// The edges, the summary, and the records for this event and occurrence.
     Past(String, String),
@@ -226,17 +226,17 @@ impl TableCache {
 }
 
 impl Memory {
-    pub fn timers(&self, kind: timers::Kind) -> Option<&Timers> {
+    pub fn timers(&self, kind: timers::TimerKind) -> Option<&Timers> {
         match kind {
-            timers::Kind::Timeout => self.timeouts.as_ref(),
-            timers::Kind::Scheduled => self.scheduled.as_ref(),
+            timers::TimerKind::Timeout => self.timeouts.as_ref(),
+            timers::TimerKind::Scheduled => self.scheduled.as_ref(),
         }
     }
 
-    pub fn timers_mut(&mut self, kind: timers::Kind) -> &mut Option<Timers> {
+    pub fn timers_mut(&mut self, kind: timers::TimerKind) -> &mut Option<Timers> {
         match kind {
-            timers::Kind::Timeout => &mut self.timeouts,
-            timers::Kind::Scheduled => &mut self.scheduled,
+            timers::TimerKind::Timeout => &mut self.timeouts,
+            timers::TimerKind::Scheduled => &mut self.scheduled,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::cache::{Memory, Need, Undecided};
 use super::decide::{Consequence, Decision, Document, decide};
-use super::hooks::Transition;
+use super::hooks::PlannedTransition;
 use super::rows::Access;
 use super::{Checkpoint, Plan, Stop};
 use crate::Result;
@@ -23,8 +23,9 @@ use crate::tx::Compensated;
 /// A command's outcome, with what the work that sent it needs to know.
 pub(crate) struct Judged<W: Workflow> {
     pub outcome: OutcomeOf<W>,
-    /// It was turned away, and has been compensated or else listed as uncertain.
-    pub is_made_good: bool,
+    /// The command was turned away, and nothing more is owed for it: it has been compensated,
+    /// listed as uncertain, or overtaken by a later status report.
+    pub is_accounted_for: bool,
 }
 
 impl<W: Workflow> Judged<W> {
@@ -41,7 +42,7 @@ impl<W: Workflow> Judged<W> {
     pub fn lets_work_go_on(&self) -> bool {
         match self.outcome.kind() {
             OutcomeKind::Applied | OutcomeKind::AlreadyDone => true,
-            OutcomeKind::TooLate | OutcomeKind::Refused => self.is_made_good,
+            OutcomeKind::TooLate | OutcomeKind::Refused => self.is_accounted_for,
             _ => false,
         }
     }
@@ -57,13 +58,13 @@ impl Plan<'_> {
             return;
         }
         table.want_row(&command.document, true);
-        if self.has_neighbours {
+        if self.is_batch {
             table.has_triggers.want();
         }
         let timers = match command.action {
             Action::Timer { kind, .. } => Some(kind),
-            Action::Schedule(_) => Some(timers::Kind::Scheduled),
-            Action::MoveTimer { .. } | Action::Adopt => Some(timers::Kind::Timeout),
+            Action::Schedule(_) => Some(timers::TimerKind::Scheduled),
+            Action::MoveTimer { .. } | Action::Adopt => Some(timers::TimerKind::Timeout),
             Action::Event(_) | Action::Force { .. } | Action::FollowApply(_) => None,
         };
         let needs = (command.occurrence.clone().map(Need::Occurrence).into_iter())
@@ -74,6 +75,7 @@ impl Plan<'_> {
             .extend(needs.map(|need| (command.document.text.clone(), need)));
     }
 
+    /// Judges a command, follows its links, and plans all that it writes.
     pub fn command<W: Workflow>(&mut self, command: &Arc<Command<W>>) -> Result<Judged<W>, Stop> {
         let _entered = command.span.enter();
         let table = &command.engine.table;
@@ -93,7 +95,7 @@ impl Plan<'_> {
             }
             return Ok(Judged {
                 outcome: Outcome::NotFound { is_parked },
-                is_made_good: false,
+                is_accounted_for: false,
             });
         };
         self.refuse_cycle(W::NAME, &found.id.text)?;
@@ -103,7 +105,9 @@ impl Plan<'_> {
         if let Some(refusal) = self.take_step(command, &found, &mut decision, &start)? {
             let undone = self.withdraw(&start);
             decision = self.decide(command, &found, Some(refusal))?;
-            // The refusal may be the last word only if this fact is settled in that one's place.
+            // Undoing the step has also discarded a linked command's compensation. That is
+            // acceptable only if this command is now compensated or listed in its place. Otherwise
+            // a refund would be lost without a trace.
             let is_listed = matches!(
                 decision.consequence,
                 Consequence::Record {
@@ -121,7 +125,8 @@ impl Plan<'_> {
         self.record(command, &found, decision, &start)
     }
 
-    /// `refusal` stands in for the rules' answer.
+    /// Calls the pure `decide`, and passes on what it needs to have read. With a `refusal` from a
+    /// link or `apply`, the rules are not asked again.
     fn decide<W: Workflow>(
         &mut self,
         command: &Command<W>,
@@ -143,7 +148,8 @@ impl Plan<'_> {
         }
     }
 
-    /// Changes the row, follows the links and runs `apply`. Gives the refusal of any of them.
+    /// If the decision moves the document: plans the change to its row, follows the links and tries
+    /// `apply`. Gives the refusal, if a link or `apply` refuses.
     fn take_step<W: Workflow>(
         &mut self,
         command: &Arc<Command<W>>,
@@ -183,7 +189,7 @@ impl Plan<'_> {
         {
             return Ok(Some(refusal));
         }
-        let transition = Transition {
+        let transition = PlannedTransition {
             command: command.clone(),
             before: (before.clone(), *from),
             after: (after, *to),
@@ -192,7 +198,8 @@ impl Plan<'_> {
         self.apply(&found.id.text, transition, start)
     }
 
-    /// Plans the rows of onceflow's own tables. Whatever can fail comes before anything changes.
+    /// Plans the rows of onceflow's own tables. Everything that can fail comes first, because
+    /// changes to the document's cached records are not undone.
     fn record<W: Workflow>(
         &mut self,
         command: &Command<W>,
@@ -205,7 +212,7 @@ impl Plan<'_> {
             consequence,
             effects,
             timers,
-            is_made_good,
+            is_accounted_for,
             ..
         } = decision;
         let (binding, id, limit) = (
@@ -279,7 +286,7 @@ impl Plan<'_> {
         }
         Ok(Judged {
             outcome,
-            is_made_good,
+            is_accounted_for,
         })
     }
 }
@@ -380,19 +387,21 @@ impl<W: Workflow> Recorder<'_, '_, W> {
                 self.plan.writes.history.insert(start.writes.history, entry);
             }
             Consequence::Record {
-                mark,
+                record_id,
                 ruling,
                 listed,
             } => {
                 let records = self
                     .memory()
                     .records
-                    .entry((mark.event.clone(), mark.occurrence.clone()));
-                records.or_default().push((mark.outcome, ruling.clone()));
+                    .entry((record_id.event.clone(), record_id.occurrence.clone()));
+                records
+                    .or_default()
+                    .push((record_id.outcome, ruling.clone()));
                 self.plan.writes.untimely.push(untimely::Record {
                     workflow,
                     document: self.document.clone(),
-                    mark,
+                    record_id,
                     ruling,
                     state: state.map(stored).unwrap_or_default(),
                     data: data(),
@@ -418,7 +427,7 @@ impl<W: Workflow> Recorder<'_, '_, W> {
 
     fn timers(&mut self, timers: Timers) {
         *self.memory().timers_mut(timers.kind) = Some(timers.clone());
-        self.plan.writes.timers.push(timers::Change {
+        self.plan.writes.timers.push(timers::NewTimers {
             workflow: W::NAME,
             document: self.document.clone(),
             timers,
@@ -458,7 +467,7 @@ impl<W: Workflow> Recorder<'_, '_, W> {
         if sequence > summary.highest_sequence {
             summary.highest_sequence = sequence;
             let (summary, document) = (summary.clone(), self.document.clone());
-            self.plan.writes.summaries.push(summaries::Change {
+            self.plan.writes.summaries.push(summaries::NewSummary {
                 workflow: W::NAME,
                 document,
                 summary,

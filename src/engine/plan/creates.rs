@@ -72,7 +72,7 @@ struct PlannedDocument<W: Workflow> {
 impl Plan<'_> {
     pub fn create<W: Workflow>(&mut self, create: &Create<W>) -> Result<Answer, Stop> {
         let (binding, limit) = (&create.engine.binding, self.limits.payload_bytes);
-        if self.hooks.are_shut_out() && create.engine.hints.after_save_runs_sql.load(Relaxed) {
+        if self.hooks.must_not_run_sql() && create.engine.hints.after_save_runs_sql.load(Relaxed) {
             return Err(Stop::CannotShare(Some(UserSql::Hooks)));
         }
         let table = self.cache.table(&create.engine.table);
@@ -83,7 +83,7 @@ impl Plan<'_> {
         // Alone, the request would write its earlier change before this insert. A batch sends all
         // its inserts first, so a request for which that order could matter has to run alone.
         let mut own_changes = self.writes.rows[self.request.first_change..].iter();
-        if self.has_neighbours
+        if self.is_batch
             && own_changes.any(|change| change.table.quoted == create.engine.table.quoted)
         {
             return Err(Stop::CannotShare(None));
@@ -115,7 +115,7 @@ impl Plan<'_> {
             .effects
             .iter()
             .map(|effect| binding.encode_effect(&unnamed, effect, limit));
-        let mut scheduled = Timers::none(timers::Kind::Scheduled);
+        let mut scheduled = Timers::none(timers::TimerKind::Scheduled);
         for scheduling in &step.schedulings {
             scheduling.apply_to(&mut scheduled, &binding.workflow, &create.metadata.json)?;
         }
@@ -271,7 +271,7 @@ impl<W: Workflow> NewDocument for PlannedDocument<W> {
         for timers in [timeouts, self.scheduled.clone()] {
             if !timers.list.is_empty() {
                 let document = document.clone();
-                writes.timers.push(timers::Change {
+                writes.timers.push(timers::NewTimers {
                     workflow,
                     document,
                     timers,

@@ -24,7 +24,7 @@ use crate::machine::{OutcomeKind, StateMachine, Verdict};
 use crate::store::history::Cause;
 use crate::store::timers::{self, Timers};
 use crate::store::unsettled::Why;
-use crate::store::untimely::{Mark, Ruling};
+use crate::store::untimely::{RecordId, Ruling};
 use crate::{Error, Refusal, Time, json};
 
 /// A locked document, as the commands before this one have left it.
@@ -42,8 +42,8 @@ pub(super) struct Decision<W: Workflow> {
     schedulings: Vec<Scheduling<W>>,
     /// The document's new timers, of each kind that changes.
     pub timers: Vec<Timers>,
-    /// See `Judged::is_made_good`.
-    pub is_made_good: bool,
+    /// See `Judged::is_accounted_for`.
+    pub is_accounted_for: bool,
 }
 
 /// What a decision writes about the document, besides its effects and timers.
@@ -57,7 +57,7 @@ pub(super) enum Consequence<W: Workflow> {
     },
     /// The command is late, early or refused, and `onceflow_untimely` has no row for that yet.
     Record {
-        mark: Mark,
+        record_id: RecordId,
         ruling: Ruling,
         /// Why a person has to settle it, if one has to.
         listed: Option<Why>,
@@ -75,7 +75,7 @@ impl<W: Workflow> Decision<W> {
             links: Vec::new(),
             schedulings: Vec::new(),
             timers: Vec::new(),
-            is_made_good: false,
+            is_accounted_for: false,
         }
     }
 }
@@ -184,8 +184,10 @@ impl<W: Workflow> Judge<'_, W> {
                 ref seen,
             } => match (timers.is_due(kind, seen)?, kind) {
                 (false, _) => changed(),
-                (true, timers::Kind::Timeout) => self.event(event, Cause::Timeout, is_visible),
-                (true, timers::Kind::Scheduled) => self.event(event, Cause::Command, is_visible),
+                (true, timers::TimerKind::Timeout) => self.event(event, Cause::Timeout, is_visible),
+                (true, timers::TimerKind::Scheduled) => {
+                    self.event(event, Cause::Command, is_visible)
+                }
             },
             Action::Force { from, to } if state == from => {
                 self.transition(row.clone(), to, Cause::Force)
@@ -382,7 +384,7 @@ impl<W: Workflow> Judge<'_, W> {
         let past = self.past(event, &format!("sequence:{sequence}"))?;
         Ok(Decision {
             consequence: past.record(OutcomeKind::TooLate, Ruling::default(), None),
-            is_made_good: true,
+            is_accounted_for: true,
             ..Decision::only(self.too_late(false))
         })
     }
@@ -433,7 +435,7 @@ impl<W: Workflow> Judge<'_, W> {
             // Its reason has been erased. A new record would bring the erased data back.
             if ruling.reason.is_empty() {
                 return Ok(Decision {
-                    is_made_good: true,
+                    is_accounted_for: true,
                     ..Decision::only(self.too_late(ruling.uncertain))
                 });
             }
@@ -513,7 +515,7 @@ impl<W: Workflow> Judge<'_, W> {
                 Compensation::AskAPerson => (Vec::new(), Some(Why::NoCompensation)),
             },
         };
-        let is_made_good = uncertain || !effects.is_empty();
+        let is_accounted_for = uncertain || !effects.is_empty();
         // An occurrence is compensated or listed only once, even if different events report it.
         let is_new = on_record.is_none() && self.settled()?.is_none();
         if !is_new {
@@ -530,7 +532,7 @@ impl<W: Workflow> Judge<'_, W> {
         Ok(Decision {
             consequence: past.record(kind, ruling, listed),
             effects,
-            is_made_good,
+            is_accounted_for,
             ..Decision::only(
                 refusal.map_or_else(|| self.too_late(uncertain), |reason| self.refused(reason)),
             )
@@ -605,7 +607,7 @@ impl Past<'_> {
         }
         let (event, occurrence) = self.name.clone();
         Consequence::Record {
-            mark: Mark {
+            record_id: RecordId {
                 event,
                 occurrence,
                 outcome,

@@ -61,7 +61,7 @@ pub(crate) trait Apply: Send + Sync {
     fn follow_up(&self, limits: &Limits) -> Result<Option<Arc<dyn Request>>>;
 }
 
-pub(super) struct Transition<W: Workflow> {
+pub(super) struct PlannedTransition<W: Workflow> {
     pub command: Arc<Command<W>>,
     pub before: (Arc<dyn AnyRow>, W::State),
     pub after: (Arc<dyn AnyRow>, W::State),
@@ -109,7 +109,7 @@ impl<'a> Hooks<'a> {
     }
 
     /// Whether the transaction is one in which no hook may run SQL.
-    pub fn are_shut_out(&self) -> bool {
+    pub fn must_not_run_sql(&self) -> bool {
         !self.is_alone
     }
 
@@ -136,13 +136,13 @@ impl<'a> Hooks<'a> {
             .filter(|_| tx.is_untouched());
         self.detached = result.is_some().then_some(tx);
         match result {
-            None if self.are_shut_out() => Err(Stop::CannotShare(Some(UserSql::Hooks))),
+            None if self.must_not_run_sql() => Err(Stop::CannotShare(Some(UserSql::Hooks))),
             result => Ok(result),
         }
     }
 }
 
-impl<W: Workflow> Transition<W> {
+impl<W: Workflow> PlannedTransition<W> {
     async fn call(&self, tx: &Tx) -> Result<(), Abort<W::Refusal>> {
         let Some(event) = self.command.action.event() else {
             return Ok(());
@@ -159,7 +159,7 @@ impl<W: Workflow> Transition<W> {
     }
 }
 
-impl<W: Workflow> Apply for Transition<W> {
+impl<W: Workflow> Apply for PlannedTransition<W> {
     fn follow_up(&self, limits: &Limits) -> Result<Option<Arc<dyn Request>>> {
         let ((row, state), engine) = (&self.after, &self.command.engine);
         let is_duration = |timeout| {
@@ -204,7 +204,7 @@ impl Plan<'_> {
     pub(super) fn apply<W: Workflow>(
         &mut self,
         document: &Arc<str>,
-        transition: Transition<W>,
+        transition: PlannedTransition<W>,
         start: &Checkpoint,
     ) -> Result<Option<W::Refusal>, Stop> {
         let command = &*transition.command;
@@ -234,7 +234,7 @@ impl Plan<'_> {
         }
         // A refusal or a failure comes after the writes, as it would if `apply` ran SQL. Otherwise
         // which of two errors a command gets would depend on how it was run.
-        if self.hooks.are_shut_out() {
+        if self.hooks.must_not_run_sql() {
             return Err(Stop::CannotShare(None));
         }
         let (call, metadata) = (call(), command.metadata.clone());

@@ -30,7 +30,7 @@ pub(crate) use parking::ParkedRequest;
 use super::request::{Answer, Request, UserSql};
 use crate::machine::OutcomeKind;
 use crate::store::receipts::{self, FORMAT_2, Stored};
-use crate::store::{Mark, Writes};
+use crate::store::{WriteCounts, Writes};
 use crate::tx::once::Keyed;
 use crate::tx::{Compensated, Registry};
 use crate::{Error, Limits, Result};
@@ -62,7 +62,7 @@ pub(crate) struct Plan<'a> {
     limits: &'a Limits,
     /// Several requests share the transaction. Each must get the result that it would get in a
     /// transaction of its own, and `rows.rs` stops those for which that is not certain.
-    pub has_neighbours: bool,
+    pub is_batch: bool,
     pub hooks: Hooks<'a>,
     pub cache: Cache,
     pub writes: Writes,
@@ -102,7 +102,7 @@ enum Undo {
 
 /// How far the plan had got at one moment.
 struct Checkpoint {
-    writes: Mark,
+    writes: WriteCounts,
     new_documents: usize,
     applies: usize,
     compensated: usize,
@@ -116,7 +116,7 @@ impl<'a> Plan<'a> {
         Self {
             registry,
             limits,
-            has_neighbours: false,
+            is_batch: false,
             hooks,
             cache: Cache::default(),
             writes: Writes::default(),
@@ -171,13 +171,13 @@ impl<'a> Plan<'a> {
         {
             keyed.matches(receipt)?;
             // A create in this plan has the key, and its document has no id yet.
-            if receipt.result.is_empty() && self.has_neighbours {
+            if receipt.result.is_empty() && self.is_batch {
                 return Err(Stop::CannotShare(None));
             }
             return Ok(request.replay(receipt)?);
         }
         match request.user_sql().get() {
-            Some(how) if self.hooks.are_shut_out() => Err(Stop::CannotShare(Some(how))),
+            Some(how) if self.hooks.must_not_run_sql() => Err(Stop::CannotShare(Some(how))),
             _ => request.clone().judge(self),
         }
     }
@@ -236,7 +236,7 @@ impl<'a> Plan<'a> {
 
     fn checkpoint(&self) -> Checkpoint {
         Checkpoint {
-            writes: self.writes.mark(),
+            writes: self.writes.counts(),
             new_documents: self.new_documents.len(),
             applies: self.applies.len(),
             compensated: self.compensated.len(),

@@ -41,7 +41,7 @@ impl Plan<'_> {
             Slot::Held | Slot::Spelled(_) => return Err(Stop::Held),
         };
         self.refuse_changed_twin(at, &row.found.id)?;
-        if self.has_neighbours && self.is_out_of_date(at, &row, access)? {
+        if self.is_batch && self.is_out_of_date(at, &row, access)? {
             return Err(Stop::CannotShare(None));
         }
         Ok(Some(row.found))
@@ -50,7 +50,7 @@ impl Plan<'_> {
     /// Sends the request alone if the table has triggers. A trigger can read and change any row,
     /// even at COMMIT, so it could see the other requests' writes or miss them.
     pub(super) fn refuse_triggers(&mut self, table: usize) -> Result<(), Stop> {
-        if self.has_neighbours
+        if self.is_batch
             && *self.cache.tables[table]
                 .has_triggers
                 .want()
@@ -67,7 +67,7 @@ impl Plan<'_> {
             .new_documents
             .iter()
             .filter(|new| new.table().quoted == table.quoted);
-        if self.has_neighbours {
+        if self.is_batch {
             return new.next().map_or(Ok(()), |_| Err(Stop::CannotShare(None)));
         }
         match new.any(|new| new.id().is_some_and(|new| new.text == id.text)) {
@@ -93,7 +93,7 @@ impl Plan<'_> {
         {
             return Ok(());
         }
-        Err(match self.has_neighbours {
+        Err(match self.is_batch {
             true => Stop::CannotShare(None),
             false => Stop::Failed(Error::Misuse(format!(
                 "one command changes row `{}` of `{}` through two entities; use the same one for both",
@@ -134,7 +134,7 @@ impl Plan<'_> {
             ));
             row.found.row = Ok(after);
             row.changes += 1;
-            row.is_inexact |= self.has_neighbours && !change.is_stored_exactly(clock);
+            row.is_inexact |= self.is_batch && !change.is_stored_exactly(clock);
         }
         self.writes.rows.push(change);
     }

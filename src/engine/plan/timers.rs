@@ -9,7 +9,7 @@ use crate::engine::{Binding, Deadline, RowOf, Workflow, stored_event};
 use crate::machine::__private::DeclaredTimeout;
 use crate::machine::StateMachine;
 use crate::store::clock;
-use crate::store::timers::{Kind, ScheduledCommand, Timer, Timers};
+use crate::store::timers::{ScheduledCommand, StoredTimer, TimerKind, Timers};
 use crate::{Error, Result};
 
 const MAX_SCHEDULED: usize = 64;
@@ -43,20 +43,20 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
     }
 
     /// The stored list, or `None` if it holds timeouts that are left over from another state or visit.
-    fn stored(&self, kind: Kind) -> Result<Option<&'a Timers>, Undecided> {
+    fn stored(&self, kind: TimerKind) -> Result<Option<&'a Timers>, Undecided> {
         let timers = self
             .memory
             .timers(kind)
             .ok_or(Undecided::Needs(Need::Timers(kind)))?;
         let is_current = !timers.is_outdated && timers.state == self.binding().stored(self.state);
-        Ok((kind == Kind::Scheduled || is_current).then_some(timers))
+        Ok((kind == TimerKind::Scheduled || is_current).then_some(timers))
     }
 
-    fn get(&self, kind: Kind, name: &str) -> Result<Option<&'a Timer>, Undecided> {
+    fn get(&self, kind: TimerKind, name: &str) -> Result<Option<&'a StoredTimer>, Undecided> {
         Ok(self.stored(kind)?.and_then(|timers| timers.get(name)))
     }
 
-    fn edit(&mut self, kind: Kind) -> Result<&mut Timers, Undecided> {
+    fn edit(&mut self, kind: TimerKind) -> Result<&mut Timers, Undecided> {
         if let Some(at) = self.changed.iter().position(|timers| timers.kind == kind) {
             return Ok(&mut self.changed[at]);
         }
@@ -75,12 +75,12 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
 
     /// Whether the timer that a worker has seen is still to fire. Other code may have changed the
     /// row's moment without a transition, and then the timer is moved instead.
-    pub fn is_due(&mut self, kind: Kind, seen: &Timer) -> Result<bool, Undecided> {
+    pub fn is_due(&mut self, kind: TimerKind, seen: &StoredTimer) -> Result<bool, Undecided> {
         if self.stored(kind)?.is_none() {
             return self.edit(kind).map(|_| false);
         }
         // If it is now due later than was seen, it has fired meanwhile, and another may be next.
-        let is_same = |timer: &&Timer| {
+        let is_same = |timer: &&StoredTimer| {
             timer.command == seen.command
                 && timer.error.is_none()
                 && timer.due_micros <= self.now_micros.min(seen.due_micros)
@@ -88,7 +88,7 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
         let Some(timer) = self.get(kind, &seen.name)?.filter(is_same) else {
             return Ok(false);
         };
-        if kind == Kind::Scheduled || timer.is_moved {
+        if kind == TimerKind::Scheduled || timer.is_moved {
             return Ok(true);
         }
         let Some(timeout) = self.declared(&timer.name) else {
@@ -98,7 +98,7 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
             Deadline::Never => self.remove(kind, timeout.name)?,
             Deadline::At(moment) if moment.timestamp_micros() > self.now_micros => {
                 self.edit(kind)?
-                    .set(Timer::new(timeout.name, moment.timestamp_micros()));
+                    .set(StoredTimer::new(timeout.name, moment.timestamp_micros()));
             }
             _ => return Ok(true),
         }
@@ -111,20 +111,23 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
             .find(|timeout| timeout.name == name)
     }
 
-    pub fn remove(&mut self, kind: Kind, name: &str) -> Result<(), Undecided> {
+    pub fn remove(&mut self, kind: TimerKind, name: &str) -> Result<(), Undecided> {
         self.edit(kind).map(|timers| timers.remove(name))
     }
 
     /// Moves the state's timeout with this name, or else the scheduled command. False if there is neither.
     pub fn move_timer(&mut self, name: &str, to: Deadline) -> Result<bool, Undecided> {
         let (kind, timer) = match self.declared(name) {
-            Some(_) => (Kind::Timeout, Some(Timer::new(name, 0))),
-            None => (Kind::Scheduled, self.get(Kind::Scheduled, name)?.cloned()),
+            Some(_) => (TimerKind::Timeout, Some(StoredTimer::new(name, 0))),
+            None => (
+                TimerKind::Scheduled,
+                self.get(TimerKind::Scheduled, name)?.cloned(),
+            ),
         };
         let (Some(timer), Some(due_micros)) = (timer, to.micros(self.now_micros)) else {
             return Ok(false);
         };
-        self.edit(kind)?.set(Timer {
+        self.edit(kind)?.set(StoredTimer {
             due_micros,
             is_moved: true,
             error: None,
@@ -138,13 +141,13 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
         let is_untouched = self
             .changed
             .iter()
-            .all(|timers| timers.kind != Kind::Scheduled);
-        let is_absent = self.get(Kind::Scheduled, &scheduling.name)?.is_none();
+            .all(|timers| timers.kind != TimerKind::Scheduled);
+        let is_absent = self.get(TimerKind::Scheduled, &scheduling.name)?.is_none();
         if scheduling.command.is_none() && is_absent && is_untouched {
             return Ok(false);
         }
         let (workflow, metadata) = (&self.binding().workflow, &self.command.metadata.json);
-        scheduling.apply_to(self.edit(Kind::Scheduled)?, workflow, metadata)?;
+        scheduling.apply_to(self.edit(TimerKind::Scheduled)?, workflow, metadata)?;
         Ok(true)
     }
 
@@ -161,11 +164,11 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
             };
             let is_certain = timeout.repeats
                 || matches!(deadline, Deadline::At(_)) && due_micros > self.now_micros;
-            if self.get(Kind::Timeout, timeout.name)?.is_none()
+            if self.get(TimerKind::Timeout, timeout.name)?.is_none()
                 && (is_certain || !has_fired(timeout)?)
             {
-                self.edit(Kind::Timeout)?
-                    .set(Timer::new(timeout.name, due_micros));
+                self.edit(TimerKind::Timeout)?
+                    .set(StoredTimer::new(timeout.name, due_micros));
             }
         }
         Ok(!self.changed.is_empty())
@@ -175,7 +178,8 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
     pub fn enter(&mut self, row: &RowOf<W>, to: W::State, is_forced: bool) {
         let timers = self.binding().timers_on_entering(row, to, self.now_micros);
         if !timers.list.is_empty() || !declared(self.state).is_empty() || is_forced {
-            self.changed.retain(|timers| timers.kind != Kind::Timeout);
+            self.changed
+                .retain(|timers| timers.kind != TimerKind::Timeout);
             self.changed.push(timers);
         }
     }
@@ -209,7 +213,7 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
                 _ if restarts => self.rearm(timeout.name, new)?,
                 _ if old == new => {}
                 (Deadline::After(old), Deadline::After(new)) => {
-                    let mut timers = self.edit(Kind::Timeout)?.list.iter_mut();
+                    let mut timers = self.edit(TimerKind::Timeout)?.list.iter_mut();
                     if let Some(timer) =
                         timers.find(|timer| timer.name == timeout.name && !timer.is_moved)
                     {
@@ -242,18 +246,20 @@ impl<'a, W: Workflow> TimerChanges<'a, W> {
 
     fn rearm(&mut self, name: &str, deadline: Deadline) -> Result<(), Undecided> {
         match deadline.micros(self.now_micros) {
-            Some(due_micros) => self.edit(Kind::Timeout)?.set(Timer::new(name, due_micros)),
-            None => self.remove(Kind::Timeout, name)?,
+            Some(due_micros) => self
+                .edit(TimerKind::Timeout)?
+                .set(StoredTimer::new(name, due_micros)),
+            None => self.remove(TimerKind::Timeout, name)?,
         }
         Ok(())
     }
 
     /// After `fired` has fired, looks at the timers that it has armed and that are due already. One
     /// that has fired earlier in the same chain, for much the same moment, becomes a dead letter.
-    pub fn stop_runaways(&mut self, kind: Kind, fired: &Timer) {
+    pub fn stop_runaways(&mut self, kind: TimerKind, fired: &StoredTimer) {
         let name_in = |state: &str, kind, name: &str| match kind {
-            Kind::Timeout => format!("{state}/{name}"),
-            Kind::Scheduled => format!("/{name}"),
+            TimerKind::Timeout => format!("{state}/{name}"),
+            TimerKind::Scheduled => format!("/{name}"),
         };
         let (now, mut chain) = (self.now_micros, fired.led_by.clone());
         let fired_name = name_in(self.binding().stored(self.state), kind, &fired.name);
@@ -309,9 +315,9 @@ impl<W: Workflow> Scheduling<W> {
             json: stored_event::write(workflow, event, "scheduled")?,
             metadata: metadata.to_owned(),
         });
-        scheduled.set(Timer {
+        scheduled.set(StoredTimer {
             command,
-            ..Timer::new(&self.name, at.timestamp_micros())
+            ..StoredTimer::new(&self.name, at.timestamp_micros())
         });
         let commands = scheduled
             .list

@@ -87,11 +87,11 @@ async fn read_memories(
         memory.start_empty(&need);
         needs.push((id, need));
     }
-    let (mut facts, mut untimely_ids) = (Vec::new(), Vec::new());
+    let (mut facts, mut record_ids) = (Vec::new(), Vec::new());
     for (id, need) in &needs {
         match need {
             Need::Occurrence(occurrence) => facts.push((&**id, &**occurrence)),
-            Need::Past(event, occurrence) => untimely_ids.push((&**id, &**event, &**occurrence)),
+            Need::Past(event, occurrence) => record_ids.push((&**id, &**event, &**occurrence)),
             _ => {}
         }
     }
@@ -108,7 +108,7 @@ async fn read_memories(
             .occurrences
             .insert(settled.occurrence, Some(settled.outcome));
     }
-    for kind in timers::Kind::BOTH {
+    for kind in timers::TimerKind::BOTH {
         let asking = needs.iter().filter(|(_, need)| *need == Need::Timers(kind));
         let asking: Vec<_> = asking.map(|(id, _)| &**id).collect();
         for (id, found) in timers::find(session, name, kind, &asking).await? {
@@ -124,11 +124,11 @@ async fn read_memories(
             .get_or_insert_default()
             .push(edge);
     }
-    for (id, mark, ruling) in untimely::find(session, name, &untimely_ids).await? {
+    for (id, record_id, ruling) in untimely::find(session, name, &record_ids).await? {
         let records = memory(documents, &id)
             .records
-            .entry((mark.event, mark.occurrence));
-        records.or_default().push((mark.outcome, ruling));
+            .entry((record_id.event, record_id.occurrence));
+        records.or_default().push((record_id.outcome, ruling));
     }
     for (id, place) in parked::places(session, name, &texts(&parking)).await? {
         memory(documents, &id)

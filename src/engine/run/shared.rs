@@ -93,7 +93,7 @@ async fn transact(
     let tx = Tx::begin_waiting(context, wait).await?;
     let work = async {
         let mut plan = Plan::new(&context.registry, &context.limits, Hooks::shared(context));
-        plan.has_neighbours = requests.len() > 1;
+        plan.is_batch = requests.len() > 1;
         let answers = waves::judge_all(&tx, &mut plan, requests, true).await?;
         let hint = requests[0].take_or_give_hint();
         hint.store(plan.uses_take_or_give, Relaxed);

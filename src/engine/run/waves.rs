@@ -141,7 +141,7 @@ async fn first_wave(
     // A batch skips locked rows, so that its other documents can go on. If all of its requests are
     // for one document there are no others, and a short wait keeps them together.
     let is_one_busy_document = session.wait == Some(LockWait::Briefly)
-        && plan.has_neighbours
+        && plan.is_batch
         && requests
             .iter()
             .all(|request| request.document() == first.document());

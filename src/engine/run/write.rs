@@ -64,14 +64,14 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
     let now_micros = plan.cache.now_micros.get().copied().unwrap_or_default();
     let mut new = std::mem::take(&mut plan.new_documents);
     let mut written = Written::default();
-    if plan.has_neighbours {
+    if plan.is_batch {
         written.rows = insert_in_sets(tx, &new).await?;
     }
     // A request that has the transaction to itself inserts its documents one by one, since their
     // hooks may run SQL and must see the earlier ones.
     let mut changes_sent = 0;
     for (index, document) in new.iter_mut().enumerate() {
-        if !plan.has_neighbours {
+        if !plan.is_batch {
             // An update that was planned before this insert may free a value in a unique index that
             // the new row needs, so it is sent first.
             let earlier = ..document.changes_before().saturating_sub(changes_sent);
@@ -93,7 +93,7 @@ async fn try_write(tx: &Tx, plan: &mut Plan<'_>) -> Result<Written> {
         }
         let row = written.rows[index].clone();
         document.record(&*row, &mut plan.writes)?;
-        written.rows[index] = match plan.hooks.are_shut_out() {
+        written.rows[index] = match plan.hooks.must_not_run_sql() {
             false => written.run_hook(document.after_save(&*row, tx)).await?,
             true => match plan
                 .hooks
@@ -180,12 +180,12 @@ async fn assumptions(session: &Session, plan: &mut Plan<'_>) -> Result<Assumptio
             continue;
         }
         cached.table.require_transactions(session).await?;
-        if plan.has_neighbours && cached.triggers_are_assumed {
+        if plan.is_batch && cached.triggers_are_assumed {
             assumed.without_triggers.push(cached.table.clone());
         }
         // A trigger on one of the command's rows may change another, so with triggers the rows are
         // written one at a time, in order.
-        if !plan.has_neighbours && !changes.is_empty() && changes.len() + new.len() > 1 {
+        if !plan.is_batch && !changes.is_empty() && changes.len() + new.len() > 1 {
             assumed.is_ordered |= match cached.has_triggers.get() {
                 Some(&has_triggers) => has_triggers,
                 None => cached.table.read_triggers(session).await?,
@@ -197,11 +197,11 @@ async fn assumptions(session: &Session, plan: &mut Plan<'_>) -> Result<Assumptio
             Arc::ptr_eq(&change.table, &cached.table)
                 && change.cells.iter().any(|cell| cell.0 == Role::Set)
         });
-        assumed.is_ordered |= !plan.has_neighbours && transitions.count() > 1;
+        assumed.is_ordered |= !plan.is_batch && transitions.count() > 1;
         let is_busy = |slot: &Slot| matches!(slot, Slot::Locked(row) if row.changes > FEW_CHANGES);
         let shape = match std::mem::take(&mut cached.shape) {
             Lazy::Read(shape) => shape,
-            _ if plan.has_neighbours && cached.rows.values().any(is_busy) => {
+            _ if plan.is_batch && cached.rows.values().any(is_busy) => {
                 cached.table.read_shape(session).await?
             }
             _ => continue,

@@ -182,7 +182,7 @@ async fn compare<W: Workflow>(
     let rows = engine.table.read(reader, &ids, Lock::None).await?;
     let stored = due::find(
         reader,
-        &[&timers::Kind::Timeout.queue(W::NAME)],
+        &[&timers::TimerKind::Timeout.queue(W::NAME)],
         &documents,
         Lock::None,
     )

@@ -9,7 +9,7 @@ use crate::engine::plan::ParkedRequest;
 use crate::engine::{Engine, Runner};
 use crate::flow::handlers::{decode_effect, decode_transition};
 use crate::flow::timer_queue::event_of;
-use crate::store::outbox::{self, Channel};
+use crate::store::outbox::{self, ChannelQueue};
 use crate::store::timers::{self, Timers};
 use crate::store::{Lock, Session, backlog, clock, due, parked};
 use crate::{Result, Workflow, json};
@@ -26,11 +26,11 @@ pub(super) async fn check<W: Workflow>(runner: &Runner<W>, checkup: &mut Checkup
     let mut queues = vec![outbox::queue(W::NAME)];
     queues.extend(backlog::channel_queues(reader, W::NAME).await?);
     for queue in &queues {
-        if let Some(channel) = Channel::of_queue(W::NAME, queue) {
+        if let Some(channel) = ChannelQueue::of_queue(W::NAME, queue) {
             check_effects(reader, engine, &channel, checkup).await?;
         }
     }
-    for kind in timers::Kind::BOTH {
+    for kind in timers::TimerKind::BOTH {
         check_timers(reader, engine, &kind.queue(W::NAME), checkup).await?;
     }
     check_parked::<W>(reader, checkup).await
@@ -152,7 +152,7 @@ async fn check_parked<W: Workflow>(reader: &Session, checkup: &mut Checkup) -> R
 async fn check_effects<W: Workflow>(
     reader: &Session,
     engine: &Engine<W>,
-    channel: &Channel,
+    channel: &ChannelQueue,
     checkup: &mut Checkup,
 ) -> Result<()> {
     let (effects, queue) = (

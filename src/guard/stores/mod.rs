@@ -86,7 +86,7 @@ impl Leases {
         if !self.are_in(tx)? {
             return self.0.holder(id).await;
         }
-        let _turn = tx.turn().await?;
+        let _exclusive = tx.exclusive().await?;
         crate::store::leases::holder(tx.session(), id).await
     }
 }

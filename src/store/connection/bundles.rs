@@ -59,7 +59,7 @@ impl Session {
         sent: &mut Sent,
     ) -> Result<Result<(), DbErr>> {
         for sql in &mut statements {
-            sql.prepend(&self.dialect.prefix(self.wait_for(sql)));
+            sql.prepend(&self.dialect.prefix(self.lock_wait_for(sql)));
         }
         let bundles = match self.is_callers {
             true => statements.into_iter().map(Bundle::from).collect(),

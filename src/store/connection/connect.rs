@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{ConstantBuilder, Retryable};
 use sea_orm::{ConnectOptions, Database, DatabaseConnection};
 
-use super::failure::Failure;
+use super::failure::DbFailure;
 use crate::store::dialect;
 use crate::{Error, Result};
 
@@ -14,7 +14,7 @@ pub(crate) async fn connect(url: &str) -> Result<DatabaseConnection> {
     let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(50));
     let connected = (|| Database::connect(connect_options(url)))
         .retry(pauses.with_jitter().with_max_times(10))
-        .when(|error| Failure::of(error) == Failure::LockWait);
+        .when(|error| DbFailure::of(error) == DbFailure::LockWait);
     // sea-orm quotes a URL that it cannot use, password and all.
     connected.await.map_err(|error| match error.to_string() {
         message if message.contains(url.trim()) => {

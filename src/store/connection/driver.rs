@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 use sea_orm::{ConnectionTrait, DatabaseTransaction, DbErr, ExecResult, QueryResult, Statement};
 
-use super::pooled::{Pooled, Reply};
+use super::pooled::{DriverReply, Pooled};
 use crate::Result;
 
 #[expect(
@@ -42,7 +42,11 @@ impl Connection {
     }
 
     /// Sends statements that may have been bundled, which the caller's connection cannot do.
-    pub async fn send(&mut self, statement: Statement, is_cached: bool) -> Result<Reply, DbErr> {
+    pub async fn send(
+        &mut self,
+        statement: Statement,
+        is_cached: bool,
+    ) -> Result<DriverReply, DbErr> {
         (self
             .pooled()?
             .send(statement.sql, statement.values, is_cached))

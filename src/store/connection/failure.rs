@@ -7,7 +7,7 @@ use crate::Error;
 use crate::store::dialect;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::store) enum Failure {
+pub(in crate::store) enum DbFailure {
     /// A lock could not be had in time.
     LockWait,
     /// A deadlock, a serialization failure, or a table that changed under a prepared statement.
@@ -25,12 +25,12 @@ pub(in crate::store) enum Failure {
 
 impl From<DbErr> for Error {
     fn from(error: DbErr) -> Self {
-        match Failure::of(&error) {
-            Failure::LockWait | Failure::Conflict => Self::Conflict(error.into()),
-            Failure::ReadOnly => Self::Unavailable(error.into()),
-            Failure::Disconnected => Self::Disconnected(error),
+        match DbFailure::of(&error) {
+            DbFailure::LockWait | DbFailure::Conflict => Self::Conflict(error.into()),
+            DbFailure::ReadOnly => Self::Unavailable(error.into()),
+            DbFailure::Disconnected => Self::Disconnected(error),
             // The code says that a table is missing, and only the message says which.
-            Failure::MissingTable if error.to_string().contains("onceflow_") => {
+            DbFailure::MissingTable if error.to_string().contains("onceflow_") => {
                 Self::NotMigrated(error)
             }
             _ if matches!(error, DbErr::ConnectionAcquire(_)) => Self::Unavailable(error.into()),
@@ -39,7 +39,7 @@ impl From<DbErr> for Error {
     }
 }
 
-impl Failure {
+impl DbFailure {
     pub fn of(error: &DbErr) -> Self {
         match driver_error(error) {
             Some(sqlx::Error::Database(error)) if error.is_unique_violation() => Self::Duplicate,
@@ -58,8 +58,8 @@ impl Failure {
 /// Reads an error from COMMIT. Only an answer that says so proves that nothing was committed.
 pub(super) fn at_commit(error: DbErr) -> Error {
     let refused = database_error(&error).is_some_and(dialect::refuses_commit);
-    match Failure::of(&error) {
-        Failure::LockWait | Failure::Conflict | Failure::ReadOnly => error.into(),
+    match DbFailure::of(&error) {
+        DbFailure::LockWait | DbFailure::Conflict | DbFailure::ReadOnly => error.into(),
         _ if refused => error.into(),
         _ => Error::CommitUnknown(error),
     }
@@ -69,7 +69,7 @@ pub(super) fn at_commit(error: DbErr) -> Error {
 /// others run each statement by itself, so the one that failed tells.
 pub(super) fn is_own_duplicate(error: &DbErr, is_own_statement: bool) -> bool {
     let table = database_error(error).and_then(DatabaseError::table);
-    Failure::of(error) == Failure::Duplicate
+    DbFailure::of(error) == DbFailure::Duplicate
         && table.map_or(is_own_statement, |table| table.starts_with("onceflow_"))
 }
 

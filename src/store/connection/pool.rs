@@ -9,7 +9,7 @@ use sea_orm::{DatabaseConnection, QueryResult};
 use sqlx::pool::PoolConnection;
 use sqlx::{ConnectOptions, Connection, Executor};
 
-use super::silence::{Activity, Watch};
+use super::silence::{ServerActivity, SilenceWatch};
 use crate::store::Dialect;
 use crate::{Error, Limits, Result, locked};
 
@@ -62,7 +62,7 @@ pub(super) struct Pool {
     drivers: DriverPool,
     pub dialect: &'static dyn Dialect,
     /// `None` on SQLite, which has no network to go silent.
-    pub watch: Option<Watch>,
+    pub watch: Option<SilenceWatch>,
     /// The URL turns PostgreSQL's named statements off, as it must behind a pooler such as PgBouncer.
     pub is_behind_pooler: bool,
     /// Counts the times that the open connections have been retired.
@@ -133,7 +133,7 @@ impl Pool {
             is_behind_pooler: drivers.is_behind_pooler(),
             drivers,
             dialect,
-            watch: running_statements.map(|query| Watch::new(limits, query)),
+            watch: running_statements.map(|query| SilenceWatch::new(limits, query)),
             generation: AtomicU64::default(),
             metric_callback: Mutex::default(),
         })
@@ -232,20 +232,20 @@ impl Pool {
     }
 
     /// Runs `query` on a new connection, since those of the pool may all be taken or silent.
-    pub async fn ask_activity(&self, query: &'static str) -> Activity {
+    pub async fn ask_activity(&self, query: &'static str) -> ServerActivity {
         each!(DriverPool, &self.drivers, pool => {
             let options = pool.connect_options();
             let mut connection = match tokio::time::timeout(ACTIVITY_TIMEOUT, options.connect()).await {
                 Ok(Ok(connection)) => connection,
                 // A server that turns a connection away is still there.
-                Ok(Err(sqlx::Error::Database(_))) => return Activity::Unknown,
-                _ => return Activity::Unreachable,
+                Ok(Err(sqlx::Error::Database(_))) => return ServerActivity::Unknown,
+                _ => return ServerActivity::Unreachable,
             };
             let rows = tokio::time::timeout(ACTIVITY_TIMEOUT, connection.fetch_all(query)).await;
             _ = tokio::time::timeout(ACTIVITY_TIMEOUT, connection.close()).await;
             match rows {
-                Ok(Ok(rows)) => Activity::read(rows.into_iter().map(QueryResult::from)),
-                _ => Activity::Unknown,
+                Ok(Ok(rows)) => ServerActivity::read(rows.into_iter().map(QueryResult::from)),
+                _ => ServerActivity::Unknown,
             }
         })
     }

@@ -15,12 +15,12 @@ use sea_query_sqlx::SqlxValues;
 use sqlx::{AssertSqlSafe, Connection as _, Either, Executor};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::failure::{self, Failure};
+use super::failure::{self, DbFailure};
 use super::pool::{Driver, Pool, each};
 use crate::Result;
 
 /// The answer to one statement, or to several that were sent together.
-pub(super) struct Reply {
+pub(super) struct DriverReply {
     pub total: ExecResult,
     pub rows: Vec<QueryResult>,
     /// For each statement, how many rows it wrote and how many it returned.
@@ -120,7 +120,7 @@ impl Pooled {
         self.mid_statement = false;
         let error = match result.map(|result| result.map_err(failure::from_driver)) {
             None => lost(ErrorKind::TimedOut, "the connection went silent"),
-            Some(Err(error)) if Failure::of(&error) == Failure::ReadOnly => error,
+            Some(Err(error)) if DbFailure::of(&error) == DbFailure::ReadOnly => error,
             Some(result) => return result,
         };
         self.pool.retire(self.generation);
@@ -145,7 +145,7 @@ impl Pooled {
         text: String,
         values: Option<Values>,
         is_cached: bool,
-    ) -> Result<Reply, DbErr> {
+    ) -> Result<DriverReply, DbErr> {
         let Some(Brackets { begin, commit }) = &self.brackets else {
             return self.exchange(text, values, is_cached).await;
         };
@@ -171,7 +171,7 @@ impl Pooled {
         mut text: String,
         values: Option<Values>,
         is_cached: bool,
-    ) -> Result<Reply, DbErr> {
+    ) -> Result<DriverReply, DbErr> {
         let mut begin = self.unsent_begin.take();
         if let Some(begin) = &begin {
             text = format!("{begin}; {text}");
@@ -214,7 +214,7 @@ impl Pooled {
         &mut self,
         statement: Statement,
         is_cached: bool,
-    ) -> Result<Reply, DbErr> {
+    ) -> Result<DriverReply, DbErr> {
         let values = statement.values.unwrap_or(Values(Vec::new()));
         self.send(statement.sql, Some(values), is_cached).await
     }
@@ -321,7 +321,7 @@ async fn gather<Count, Row>(
     begin: &mut Option<String>,
     answered: &mut usize,
     written: impl Fn(&Count) -> u64,
-) -> sqlx::Result<Reply>
+) -> sqlx::Result<DriverReply>
 where
     Count: Default + Extend<Count> + Into<ExecResult>,
     Row: Into<QueryResult>,
@@ -341,7 +341,7 @@ where
         }
     }
     let total = total.into();
-    Ok(Reply {
+    Ok(DriverReply {
         total,
         rows,
         counts,

@@ -1,4 +1,7 @@
 //! A connection in use, which remembers whether its transaction can still be trusted.
+//!
+//! After an SQL error, or a call that was dropped half-way, the session is *broken*: it refuses
+//! every further statement, and cannot commit. Only a rollback to a savepoint mends it.
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -8,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::driver::Connection;
-use super::failure::Failure;
+use super::failure::DbFailure;
 #[cfg(feature = "testing")]
 use super::probe::SqlPoint;
 use super::spares::Spares;
@@ -51,16 +54,17 @@ pub(crate) struct Session {
     pub(super) probe: Option<super::probe::Probe>,
 }
 
-/// Breaks the session unless it is defused, which a dropped future never does.
-pub(crate) struct Fuse<'a>(Option<&'a Session>);
+/// Breaks the session when it is dropped, unless `disarm` was called. It is held across an `await`,
+/// because a future that is dropped there leaves it unknown what the database has done.
+pub(crate) struct BreakOnDrop<'a>(Option<&'a Session>);
 
-impl Fuse<'_> {
-    pub fn defuse(mut self) {
+impl BreakOnDrop<'_> {
+    pub fn disarm(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Fuse<'_> {
+impl Drop for BreakOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(session) = self.0 {
             session.break_with(Error::Interrupted);
@@ -120,6 +124,8 @@ impl Session {
         locked(&self.broken).clone()
     }
 
+    /// Breaks the session, and gives the error back. It replaces an earlier cause only if a
+    /// rollback to a savepoint could have mended that one.
     pub fn break_with(&self, error: Error) -> Error {
         let mut broken = locked(&self.broken);
         if broken.as_ref().is_none_or(can_be_undone) {
@@ -128,8 +134,8 @@ impl Session {
         error
     }
 
-    pub fn fuse(&self) -> Fuse<'_> {
-        Fuse(Some(self))
+    pub fn break_on_drop(&self) -> BreakOnDrop<'_> {
+        BreakOnDrop(Some(self))
     }
 
     pub fn ring_on_commit(&self, bell: &Bell) {
@@ -178,7 +184,7 @@ impl Session {
             return Err(error);
         }
         let connection = connection.as_mut().ok_or_else(ended)?;
-        let fuse = self.fuse();
+        let guard = self.break_on_drop();
         let result = async {
             let caught_up = self.catch_up(connection).await;
             caught_up.map_err(|error| self.break_with(error))?;
@@ -187,7 +193,7 @@ impl Session {
         // Boxed, as is taking a connection. The driver's futures are nested so deeply that with an
         // application's own on top they would pass the compiler's recursion limit in a release build.
         let result = Box::pin(result).await;
-        fuse.defuse();
+        guard.disarm();
         result
     }
 
@@ -218,7 +224,7 @@ impl Session {
     }
 
     /// As `ready_to_send`, and gives the statement its lock timeout.
-    fn checked(
+    fn with_lock_timeout(
         &self,
         mut statement: Statement,
         wait: Option<LockWait>,
@@ -255,9 +261,10 @@ impl Session {
         Ok(statement)
     }
 
-    /// In a shared transaction only contended statements wait at all. A query that is not one skips
-    /// held rows or takes no lock, and MariaDB would fail it if it were given a wait of zero.
-    pub(super) fn wait_for(&self, sql: &Sql) -> Option<LockWait> {
+    /// The lock timeout for one statement. In a shared transaction, a contended statement waits
+    /// briefly and other writes do not wait. Other queries get no timeout: they skip locked rows or
+    /// take no lock, and MariaDB would fail them if the timeout were zero.
+    pub(super) fn lock_wait_for(&self, sql: &Sql) -> Option<LockWait> {
         match self.wait {
             Some(LockWait::Never | LockWait::Briefly) if sql.is_contended => {
                 Some(LockWait::Briefly)
@@ -269,7 +276,7 @@ impl Session {
 
     /// Runs a statement, and leaves it to the caller to judge a failure.
     pub(in crate::store) async fn attempt(&self, sql: Sql) -> Result<Result<u64, DbErr>> {
-        let wait = self.wait_for(&sql);
+        let wait = self.lock_wait_for(&sql);
         self.attempt_waiting(sql, wait).await
     }
 
@@ -280,7 +287,7 @@ impl Session {
         wait: Option<LockWait>,
     ) -> Result<Result<u64, DbErr>> {
         let is_cached = !sql.is_one_off;
-        let statement = self.checked(sql.into_statement(self.dialect), wait);
+        let statement = self.with_lock_timeout(sql.into_statement(self.dialect), wait);
         let done = self.call(async |connection| connection.execute(statement?, is_cached).await);
         Ok(done.await?.map(|done| done.rows_affected()))
     }
@@ -291,7 +298,7 @@ impl Session {
         statement: Statement,
         wait: Option<LockWait>,
     ) -> Result<Result<Vec<QueryResult>, DbErr>> {
-        let statement = self.checked(statement, wait);
+        let statement = self.with_lock_timeout(statement, wait);
         self.call(async |connection| connection.fetch(statement?).await)
             .await
     }
@@ -303,7 +310,7 @@ impl Session {
         }
         match self.attempt(insert).await? {
             Ok(rows) => Ok(rows == 1),
-            Err(error) if Failure::of(&error) == Failure::Duplicate => Ok(false),
+            Err(error) if DbFailure::of(&error) == DbFailure::Duplicate => Ok(false),
             Err(error) => Err(self.break_with(error.into())),
         }
     }
@@ -316,7 +323,7 @@ impl Session {
 
     pub async fn fetch(&self, mut sql: Sql) -> Result<Vec<Row>> {
         sql.is_query = true;
-        let wait = self.wait_for(&sql);
+        let wait = self.lock_wait_for(&sql);
         let rows = self
             .attempt_built(sql.into_statement(self.dialect), wait)
             .await?;
@@ -421,18 +428,19 @@ impl Session {
     }
 
     pub async fn user_execute(&self, statement: Statement) -> Result<ExecResult, DbErr> {
-        let statement = self.checked(statement, self.user_wait());
+        let statement = self.with_lock_timeout(statement, self.user_wait());
         self.call_for_user(async |connection| connection.execute(statement?, true).await)
             .await
     }
 
     pub async fn user_fetch(&self, statement: Statement) -> Result<Vec<QueryResult>, DbErr> {
-        let statement = self.checked(statement, self.user_wait());
+        let statement = self.with_lock_timeout(statement, self.user_wait());
         self.call_for_user(async |connection| connection.fetch(statement?).await)
             .await
     }
 
-    /// A brief wait would also limit how long the statement may work.
+    /// The lock timeout for the application's statements. They never get the brief one, which would
+    /// also limit how long they may run.
     fn user_wait(&self) -> Option<LockWait> {
         self.wait.map(|wait| {
             if wait.is_long() {
@@ -488,7 +496,8 @@ impl Session {
     /// Hands the caller's transaction back.
     pub async fn give_back(&self) -> Result<DatabaseTransaction> {
         if self.dialect.traits().is_cluster {
-            // For its prefix, which fails if the transaction has been aborted.
+            // This does nothing but carry the dialect's prefix, which fails if the cluster has
+            // aborted the transaction.
             self.script("DO 0").await?;
         }
         let Connection::Caller(txn) = self.close().await? else {
@@ -499,6 +508,7 @@ impl Session {
     }
 }
 
+/// Whether the transaction can go on after this error, once it has rolled back to a savepoint.
 fn can_be_undone(error: &Error) -> bool {
     matches!(error, Error::Database(_) | Error::NotMigrated(_))
 }
@@ -509,6 +519,8 @@ fn ended() -> Error {
     )
 }
 
+/// The conflict for a transaction that finds its key or occurrence taken by another. Its retry then
+/// finds the other's receipt or record.
 pub(crate) fn lost_race() -> Error {
     Error::Conflict("it reached the same key or occurrence first".into())
 }

@@ -18,7 +18,7 @@ use crate::Limits;
 const AGE_SLACK: Duration = Duration::from_secs(2);
 
 /// What the server said when it was asked which statements it is running.
-pub(super) enum Activity {
+pub(super) enum ServerActivity {
     Running(Vec<Running>),
     /// It is there, and cannot say.
     Unknown,
@@ -30,7 +30,7 @@ pub(super) struct Running {
     age: Duration,
 }
 
-impl Activity {
+impl ServerActivity {
     /// Reads the rows of `Traits::running_statements`.
     pub fn read(rows: impl Iterator<Item = QueryResult>) -> Self {
         let read = |row: QueryResult| {
@@ -60,7 +60,7 @@ impl Activity {
     }
 }
 
-pub(super) struct Watch {
+pub(super) struct SilenceWatch {
     /// `Limits::silence`.
     pub limit: Duration,
     /// How long a statement is waited for while the server cannot say whether it is running. It
@@ -70,10 +70,10 @@ pub(super) struct Watch {
     waker: OnceLock<mpsc::Sender<()>>,
     running_statements: &'static str,
     /// The last answer and its time. All the statements that are overdue share it.
-    latest: Mutex<Option<(Activity, Instant)>>,
+    latest: Mutex<Option<(ServerActivity, Instant)>>,
 }
 
-impl Watch {
+impl SilenceWatch {
     pub fn new(limits: &Limits, running_statements: &'static str) -> Self {
         Self {
             limit: limits.bounded_silence(),

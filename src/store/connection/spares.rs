@@ -17,11 +17,11 @@ const MAX_HELD: Duration = Duration::from_secs(5);
 pub(super) struct Spares {
     pool: Arc<Pool>,
     keep: Duration,
-    state: Mutex<State>,
+    state: Mutex<SparesState>,
 }
 
 #[derive(Default)]
-struct State {
+struct SparesState {
     kept: Vec<Spare>,
     last_use: Option<Instant>,
     reaping: bool,

@@ -19,7 +19,7 @@ use sqlx::error::DatabaseError;
 
 pub(crate) use traits::Traits;
 
-use super::connection::failure::Failure;
+use super::connection::failure::DbFailure;
 use super::sets::{Insert, Keys, Update};
 use super::{Row, Sql, sql};
 use crate::Result;
@@ -154,7 +154,7 @@ pub(crate) fn offline_dialect() -> &'static dyn Dialect {
 }
 
 /// Sorts an error by its database's own codes.
-pub(super) fn classify(error: &dyn DatabaseError) -> Failure {
+pub(super) fn classify(error: &dyn DatabaseError) -> DbFailure {
     let known = mysql::classify(error).or_else(|| sqlite::classify(error));
     known.unwrap_or_else(|| postgres::classify(error))
 }

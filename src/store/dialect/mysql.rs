@@ -6,7 +6,7 @@ use sea_orm::{DbBackend, Value};
 use sqlx::error::DatabaseError;
 
 use super::portable::{self, MAX_STATEMENT_BYTES};
-use super::{BRIEF_WAIT, Bundle, Dialect, Failure, Keys, Lock, LockWait, Shape, TableName};
+use super::{BRIEF_WAIT, Bundle, DbFailure, Dialect, Keys, Lock, LockWait, Shape, TableName};
 use super::{Setup, Traits, WaitLimit, galera, versions};
 use crate::store::{Row, Sql, sql, value_text};
 use crate::{Error, Result};
@@ -79,20 +79,20 @@ pub(super) fn identify(version: &str, is_galera: bool) -> Result<&'static dyn Di
 }
 
 /// `None` for another database's error.
-pub(super) fn classify(_error: &dyn DatabaseError) -> Option<Failure> {
+pub(super) fn classify(_error: &dyn DatabaseError) -> Option<DbFailure> {
     #[cfg(feature = "mysql")]
     if let Some(error) = _error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>() {
         return Some(match error.number() {
-            1205 | 1969 | 3024 | 3572 => Failure::LockWait,
+            1205 | 1969 | 3024 | 3572 => DbFailure::LockWait,
             // 1317 is how Galera and `KILL QUERY` interrupt a statement.
-            1020 | 1213 | 1317 => Failure::Conflict,
+            1020 | 1213 | 1317 => DbFailure::Conflict,
             // A table's definition has changed under the statement.
-            1412 | 1615 => Failure::Conflict,
-            1290 | 1792 | 1836 => Failure::ReadOnly,
-            _ if galera::was_aborted(error) => Failure::Conflict,
-            1047 | 1053 | 1927 | 4031 => Failure::Disconnected,
-            1146 => Failure::MissingTable,
-            _ => Failure::Refused,
+            1412 | 1615 => DbFailure::Conflict,
+            1290 | 1792 | 1836 => DbFailure::ReadOnly,
+            _ if galera::was_aborted(error) => DbFailure::Conflict,
+            1047 | 1053 | 1927 | 4031 => DbFailure::Disconnected,
+            1146 => DbFailure::MissingTable,
+            _ => DbFailure::Refused,
         });
     }
     None

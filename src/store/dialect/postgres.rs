@@ -7,7 +7,7 @@ use sea_orm::sea_query::ArrayType;
 use sea_orm::{DbBackend, Value};
 use sqlx::error::DatabaseError;
 
-use super::{BRIEF_WAIT, Bundle, Counts, Dialect, Failure, Lock, LockWait, Shape, TableName};
+use super::{BRIEF_WAIT, Bundle, Counts, DbFailure, Dialect, Lock, LockWait, Shape, TableName};
 use super::{Setup, Traits, WaitLimit, portable};
 use crate::Result;
 use crate::store::sets::{Field, Insert, Keys, Update};
@@ -41,18 +41,18 @@ const TRIGGERS: &str = "SELECT 1 FROM pg_trigger t WHERE t.tgrelid = ANY(c.oid |
 /// The trigger `t` is the application's, or checks a deferrable unique constraint.
 const IS_USERS: &str = "(NOT t.tgisinternal OR t.tgfoid = CAST('unique_key_recheck' AS regproc))";
 
-pub(super) fn classify(error: &dyn DatabaseError) -> Failure {
+pub(super) fn classify(error: &dyn DatabaseError) -> DbFailure {
     match &*error.code().unwrap_or_default() {
         // The second is a cancellation. It comes from a role's `statement_timeout`, and from a lock
         // timeout that fires just as the lock is won.
-        "55P03" | "57014" => Failure::LockWait,
-        "40001" | "40P01" => Failure::Conflict,
-        "0A000" if is_stale_statement(error) => Failure::Conflict,
-        "25006" => Failure::ReadOnly,
-        "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => Failure::Disconnected,
-        "42P01" => Failure::MissingTable,
-        code if code.starts_with("08") => Failure::Disconnected,
-        _ => Failure::Refused,
+        "55P03" | "57014" => DbFailure::LockWait,
+        "40001" | "40P01" => DbFailure::Conflict,
+        "0A000" if is_stale_statement(error) => DbFailure::Conflict,
+        "25006" => DbFailure::ReadOnly,
+        "57P01" | "57P02" | "57P03" | "57P05" | "25P03" | "25P04" => DbFailure::Disconnected,
+        "42P01" => DbFailure::MissingTable,
+        code if code.starts_with("08") => DbFailure::Disconnected,
+        _ => DbFailure::Refused,
     }
 }
 

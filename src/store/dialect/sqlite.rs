@@ -5,7 +5,7 @@ use std::time::Duration;
 use sea_orm::DbBackend;
 use sqlx::error::DatabaseError;
 
-use super::{Bundle, Dialect, Failure, Keys, Lock, LockWait, Shape, TableName};
+use super::{Bundle, DbFailure, Dialect, Keys, Lock, LockWait, Shape, TableName};
 use super::{Setup, Traits, portable};
 use crate::Result;
 use crate::store::{Row, Sql, sql};
@@ -25,16 +25,16 @@ const TRAITS: Traits = Traits {
 };
 
 /// `None` for another database's error.
-pub(super) fn classify(_error: &dyn DatabaseError) -> Option<Failure> {
+pub(super) fn classify(_error: &dyn DatabaseError) -> Option<DbFailure> {
     #[cfg(feature = "sqlite")]
     if let Some(error) = _error.try_downcast_ref::<sqlx::sqlite::SqliteError>() {
         // The low byte of an extended code is the primary one: 5 is BUSY and 6 is LOCKED.
         let code = error.code().and_then(|code| code.parse::<u32>().ok());
         return Some(match code.map(|code| code & 0xff) {
-            Some(5 | 6) => Failure::LockWait,
+            Some(5 | 6) => DbFailure::LockWait,
             // SQLite has no code for this.
-            _ if error.message().starts_with("no such table") => Failure::MissingTable,
-            _ => Failure::Refused,
+            _ if error.message().starts_with("no such table") => DbFailure::MissingTable,
+            _ => DbFailure::Refused,
         });
     }
     None

@@ -11,7 +11,7 @@ const QUEUES_PER_STATEMENT: usize = 400;
 
 /// One queue, added up.
 #[derive(Clone, Debug)]
-pub(crate) struct Totals {
+pub(crate) struct QueueTotals {
     pub queue: String,
     /// Effects or timers, dead ones included.
     pub pending: i64,
@@ -57,7 +57,7 @@ fn named(column: &str, name: Option<&str>) -> Sql {
 }
 
 /// The totals of the queue with this name and of its channels, or of all queues.
-pub(crate) async fn totals(session: &Session, queue: Option<&str>) -> Result<Vec<Totals>> {
+pub(crate) async fn totals(session: &Session, queue: Option<&str>) -> Result<Vec<QueueTotals>> {
     let sum = |of: &str| session.dialect.as_int(&format!("SUM({of})"));
     let count = |condition: &str| sum(&format!("CASE WHEN {condition} THEN 1 ELSE 0 END"));
     // A row whose other timers go on keeps its dead one's error, and counts no failure.
@@ -71,7 +71,7 @@ pub(crate) async fn totals(session: &Session, queue: Option<&str>) -> Result<Vec
     let mut select = by_time(session.dialect, &list);
     select.append(named("queue", queue)).push(" GROUP BY queue");
     let totals = session.read(select, |row| {
-        Ok(Totals {
+        Ok(QueueTotals {
             queue: row.text()?,
             pending: row.get()?,
             failing: row.get()?,

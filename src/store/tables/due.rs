@@ -56,7 +56,7 @@ pub(crate) fn parked_queue(workflow: &str) -> String {
 /// Whether the queue is one of this workflow's, of any kind.
 pub(crate) fn is_of_workflow(queue: &str, workflow: &str) -> bool {
     match queue.split_once(':') {
-        Some(("effects", _)) => super::outbox::Channel::of_queue(workflow, queue).is_some(),
+        Some(("effects", _)) => super::outbox::ChannelQueue::of_queue(workflow, queue).is_some(),
         Some((_, name)) => name == workflow,
         None => false,
     }

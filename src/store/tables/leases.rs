@@ -25,7 +25,7 @@ pub(crate) const NOBODY: &str = "nobody";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub(crate) enum Kind {
+pub(crate) enum LeaseKind {
     Lock,
     Fence,
     Token,
@@ -41,7 +41,7 @@ pub(crate) enum Kind {
 /// What a lease is on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LeaseId {
-    pub kind: Kind,
+    pub kind: LeaseKind,
     pub scope: String,
     pub name: String,
 }
@@ -242,7 +242,7 @@ pub(super) async fn mark_rows(session: &Session, table: &str, ids: Vec<Vec<Value
         hex::encode(Sha256::digest(parts.join("/")))
     };
     let names: BTreeSet<_> = ids.into_iter().map(name).collect();
-    let (kind, owner) = (<&str>::from(Kind::Row), new_owner());
+    let (kind, owner) = (<&str>::from(LeaseKind::Row), new_owner());
     let mark = |name| {
         [
             kind.into(),
@@ -303,7 +303,7 @@ pub(crate) async fn spend(
 }
 
 /// The one lease of its kind in a scope. Its expiry is a number that all processes share.
-fn shared_number(kind: Kind, scope: &str) -> LeaseId {
+fn shared_number(kind: LeaseKind, scope: &str) -> LeaseId {
     LeaseId {
         kind,
         scope: scope.to_owned(),
@@ -320,7 +320,7 @@ async fn read_expiry(session: &Session, id: &LeaseId, lock: Lock) -> Result<Opti
 
 /// Locks a queue's rate limit, and gives the time until which earlier calls have used it up.
 pub(crate) async fn lock_rate(session: &Session, queue: &str) -> Result<i64> {
-    let id = shared_number(Kind::Rate, queue);
+    let id = shared_number(LeaseKind::Rate, queue);
     let create = insert(session, &id, NOBODY, Duration::ZERO);
     session
         .execute(upsert(session, create, "owner = new(owner)").contended())
@@ -330,7 +330,7 @@ pub(crate) async fn lock_rate(session: &Session, queue: &str) -> Result<i64> {
 
 pub(crate) async fn use_rate_until(session: &Session, queue: &str, micros: i64) -> Result<()> {
     let update = sql!(format!("UPDATE {TABLE} SET expires_micros = ?"), micros);
-    let id = shared_number(Kind::Rate, queue);
+    let id = shared_number(LeaseKind::Rate, queue);
     session
         .execute(on(session, update, &id, sql!("")))
         .await
@@ -345,7 +345,7 @@ const CLOCK_ORIGIN: i64 = 1 << 62;
 #[cfg(feature = "testing")]
 pub(crate) async fn share_clock_offset(session: &Session, offset_micros: i64) -> Result<()> {
     let (id, expiry) = (
-        shared_number(Kind::Clock, TABLE),
+        shared_number(LeaseKind::Clock, TABLE),
         CLOCK_ORIGIN + offset_micros,
     );
     session
@@ -361,7 +361,7 @@ pub(crate) async fn share_clock_offset(session: &Session, offset_micros: i64) ->
 
 #[cfg(feature = "testing")]
 pub(crate) async fn shared_clock_offset(session: &Session) -> Result<i64> {
-    let expiry = read_expiry(session, &shared_number(Kind::Clock, TABLE), Lock::None).await?;
+    let expiry = read_expiry(session, &shared_number(LeaseKind::Clock, TABLE), Lock::None).await?;
     Ok(expiry.map_or(0, |expiry| (expiry - CLOCK_ORIGIN).max(0)))
 }
 

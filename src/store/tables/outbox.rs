@@ -50,7 +50,7 @@ pub enum Fate {
 
 /// One of a workflow's queues of effects.
 #[derive(Debug)]
-pub(crate) struct Channel {
+pub(crate) struct ChannelQueue {
     pub workflow: String,
     /// `None` for the default channel.
     pub name: Option<String>,
@@ -69,7 +69,7 @@ pub(crate) fn queue(key: &str) -> String {
     format!("effects:{key}")
 }
 
-impl Channel {
+impl ChannelQueue {
     pub fn new(workflow: &str, name: Option<&str>, is_subscriber: bool) -> Self {
         let key = match (name, is_subscriber) {
             (None, _) => workflow.to_owned(),
@@ -104,7 +104,7 @@ impl Channel {
 
 #[derive(Clone)]
 pub(crate) struct New {
-    pub channel: Arc<Channel>,
+    pub channel: Arc<ChannelQueue>,
     pub document: Arc<str>,
     pub json: String,
     pub guarantee: Guarantee,
@@ -186,7 +186,7 @@ fn read_pending(row: &mut Row) -> Result<Pending> {
 /// Every pending effect of these documents, in order.
 pub(crate) async fn all_pending(
     session: &Session,
-    channel: &Channel,
+    channel: &ChannelQueue,
     documents: &[&str],
 ) -> Result<Vec<Pending>> {
     if documents.is_empty() {
@@ -206,7 +206,7 @@ pub(crate) async fn all_pending(
 /// A document's next `limit` effects after a position, which is 0 for the start.
 pub(crate) async fn pending_after(
     session: &Session,
-    channel: &Channel,
+    channel: &ChannelQueue,
     document: &str,
     position: i64,
     limit: i64,
@@ -223,7 +223,7 @@ pub(crate) async fn pending_after(
 /// Up to `limit` of a channel's effects, of any documents.
 pub(crate) async fn sample(
     session: &Session,
-    channel: &Channel,
+    channel: &ChannelQueue,
     limit: i64,
 ) -> Result<Vec<Pending>> {
     let select = format!(
@@ -235,7 +235,7 @@ pub(crate) async fn sample(
         .await
 }
 
-fn on_row(mut statement: Sql, channel: &Channel, effect: &Pending) -> Sql {
+fn on_row(mut statement: Sql, channel: &ChannelQueue, effect: &Pending) -> Sql {
     let condition = " WHERE workflow = ? AND document = ? AND id = ?";
     statement.append(sql!(
         condition,
@@ -249,7 +249,7 @@ fn on_row(mut statement: Sql, channel: &Channel, effect: &Pending) -> Sql {
 /// The effect's JSON, which takes a statement if it was not read with the row.
 pub(crate) async fn take_json(
     session: &Session,
-    channel: &Channel,
+    channel: &ChannelQueue,
     effect: &mut Pending,
 ) -> Result<String> {
     if let Some(json) = effect.json.take() {
@@ -267,7 +267,7 @@ pub(crate) async fn take_json(
 
 pub(crate) async fn set_guarantee(
     session: &Session,
-    channel: &Channel,
+    channel: &ChannelQueue,
     effect: &Pending,
     to: Guarantee,
 ) -> Result<()> {
@@ -285,7 +285,7 @@ pub(crate) async fn set_guarantee(
 /// The database copies each row itself, so the statements stay small however large the effects are.
 pub(crate) fn settle(
     dialect: &dyn Dialect,
-    channel: &Channel,
+    channel: &ChannelQueue,
     effects: &[&Settled],
     now: i64,
 ) -> Vec<Sql> {
@@ -355,7 +355,7 @@ pub(crate) async fn of_document(
     let rows = due::of_documents(session, workflow, &[document]).await?;
     let named = rows
         .iter()
-        .filter_map(|row| Channel::of_queue(workflow, &row.queue));
+        .filter_map(|row| ChannelQueue::of_queue(workflow, &row.queue));
     let named = named.filter(|channel| channel.name.is_some() && !channel.is_subscriber);
     let select = format!(
         "SELECT effect_id, effect, fate, emitted_micros, failures, COALESCE(error, ''), \

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use crate::store::connection::failure::Failure;
+use crate::store::connection::failure::DbFailure;
 use crate::store::sets::{Field, Insert, Keys};
 use crate::store::{Dialect, LockWait, Row, Session, Sql, sql};
 use crate::{Error, Result};
@@ -220,11 +220,11 @@ pub(crate) async fn reserve(
     } else {
         session.attempt_waiting(insert, wait).await?
     };
-    match inserted.map_err(|error| (Failure::of(&error), error)) {
+    match inserted.map_err(|error| (DbFailure::of(&error), error)) {
         Ok(1) => return Ok(Reservation::Won),
         Ok(_) => {}
-        Err((Failure::Duplicate, _)) if !skips_duplicates => {}
-        Err((Failure::LockWait, _)) if !skips_duplicates => {
+        Err((DbFailure::Duplicate, _)) if !skips_duplicates => {}
+        Err((DbFailure::LockWait, _)) if !skips_duplicates => {
             // Fails if `innodb_rollback_on_timeout` has ended the transaction.
             let ended = session
                 .script("SAVEPOINT onceflow_alive; RELEASE SAVEPOINT onceflow_alive")

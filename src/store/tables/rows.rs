@@ -9,7 +9,7 @@ use sea_orm::{
     QueryResult, QuerySelect, QueryTrait, Statement, Value,
 };
 
-use crate::store::connection::failure::Failure;
+use crate::store::connection::failure::DbFailure;
 use crate::store::dialect::WaitLimit;
 use crate::store::{Row, Session, Store, leases, lost_race, sql};
 use crate::{Error, Result};
@@ -101,7 +101,7 @@ pub(crate) async fn insert_or_get<A: ActiveModelTrait>(
             .await?
         {
             Ok(_) => inserted = true,
-            Err(error) if Failure::of(&error) == Failure::Duplicate => missing = error.into(),
+            Err(error) if DbFailure::of(&error) == DbFailure::Duplicate => missing = error.into(),
             Err(error) => return Err(session.break_with(error.into())),
         }
     } else {
@@ -117,12 +117,12 @@ pub(crate) async fn insert_or_get<A: ActiveModelTrait>(
         {
             Ok(rows) => rows,
             Err(error) => {
-                let fuse = session.fuse();
+                let guard = session.break_on_drop();
                 // On PostgreSQL two copies of a row can meet in another unique index first.
                 let is_race = !traits.has_one_writer
-                    && Failure::of(&error) == Failure::Duplicate
+                    && DbFailure::of(&error) == DbFailure::Duplicate
                     && is_committed(store, select()).await;
-                fuse.defuse();
+                guard.disarm();
                 return Err(session.break_with(if is_race { lost_race() } else { error.into() }));
             }
         };
@@ -168,7 +168,7 @@ async fn lock_database(session: &Session, wait: Duration) -> Result<()> {
     let begin = async {
         // The pool's busy timeout may be shorter than `wait`.
         while let Err(error) = session.attempt_begin().await? {
-            if Failure::of(&error) != Failure::LockWait {
+            if DbFailure::of(&error) != DbFailure::LockWait {
                 return Err(session.break_with(error.into()));
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -224,8 +224,8 @@ async fn lock_on_this_node<E: EntityTrait>(
         .attempt_built(select, None)
         .await?
         .map_err(|error| {
-            session.break_with(match Failure::of(&error) {
-                Failure::LockWait => Error::LockHeld,
+            session.break_with(match DbFailure::of(&error) {
+                DbFailure::LockWait => Error::LockHeld,
                 _ => error.into(),
             })
         })?;

@@ -38,7 +38,7 @@ impl Default for Summary {
     }
 }
 
-pub(crate) struct Change {
+pub(crate) struct NewSummary {
     pub workflow: &'static str,
     pub document: Arc<str>,
     pub summary: Summary,
@@ -78,8 +78,8 @@ pub(super) fn any(dialect: &dyn Dialect, workflow: &str, documents: &[&str]) -> 
 }
 
 /// The last change for each document counts.
-pub(crate) fn save(dialect: &dyn Dialect, changes: Vec<Change>) -> Vec<Sql> {
-    let by_document = |change: Change| ((change.workflow, change.document), change.summary);
+pub(crate) fn save(dialect: &dyn Dialect, changes: Vec<NewSummary>) -> Vec<Sql> {
+    let by_document = |change: NewSummary| ((change.workflow, change.document), change.summary);
     let latest: BTreeMap<_, _> = changes.into_iter().map(by_document).collect();
     let rows = latest
         .iter()

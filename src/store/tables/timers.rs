@@ -18,14 +18,14 @@ const CLOCK_SLACK_MICROS: i64 = 1_000_000;
 
 /// Of two that are due at the same moment, the first kind here goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum TimerKind {
     /// Commands that a step or a caller has scheduled. They outlast transitions.
     Scheduled,
     /// The timeouts of the document's state.
     Timeout,
 }
 
-impl Kind {
+impl TimerKind {
     pub const BOTH: [Self; 2] = [Self::Scheduled, Self::Timeout];
 
     pub fn queue(self, workflow: &str) -> String {
@@ -47,10 +47,10 @@ impl Kind {
 /// A document's timers of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Timers {
-    pub kind: Kind,
+    pub kind: TimerKind,
     /// The state that they were armed in, as stored. It is empty for scheduled commands.
     pub state: String,
-    pub list: Vec<Timer>,
+    pub list: Vec<StoredTimer>,
     /// When they were written, and no earlier than the document's last change of state.
     pub written_micros: i64,
     /// A process that does not know these timeouts has since moved the document, and left them.
@@ -58,7 +58,7 @@ pub(crate) struct Timers {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Timer {
+pub(crate) struct StoredTimer {
     pub name: String,
     #[serde(rename = "due")]
     pub due_micros: i64,
@@ -86,13 +86,13 @@ pub(crate) struct ScheduledCommand {
 }
 
 /// New timers for a document. If their list is empty, its row is deleted.
-pub(crate) struct Change {
+pub(crate) struct NewTimers {
     pub workflow: &'static str,
     pub document: Arc<str>,
     pub timers: Timers,
 }
 
-impl Timer {
+impl StoredTimer {
     pub fn new(name: &str, due_micros: i64) -> Self {
         Self {
             name: name.to_owned(),
@@ -115,7 +115,7 @@ impl Timer {
 }
 
 impl Timers {
-    pub fn none(kind: Kind) -> Self {
+    pub fn none(kind: TimerKind) -> Self {
         Self {
             kind,
             state: String::new(),
@@ -125,12 +125,12 @@ impl Timers {
         }
     }
 
-    pub fn get(&self, name: &str) -> Option<&Timer> {
+    pub fn get(&self, name: &str) -> Option<&StoredTimer> {
         self.list.iter().find(|timer| timer.name == name)
     }
 
     /// Adds a timer, in the place of any with its name.
-    pub fn set(&mut self, timer: Timer) {
+    pub fn set(&mut self, timer: StoredTimer) {
         match self.list.iter_mut().find(|old| old.name == timer.name) {
             Some(old) => *old = timer,
             None => self.list.push(timer),
@@ -142,18 +142,18 @@ impl Timers {
     }
 
     /// Those that are not dead letters.
-    pub fn live(&self) -> impl Iterator<Item = &Timer> {
+    pub fn live(&self) -> impl Iterator<Item = &StoredTimer> {
         self.list.iter().filter(|timer| timer.error.is_none())
     }
 
     /// The live one that is due first.
-    pub fn next(&self) -> Option<&Timer> {
+    pub fn next(&self) -> Option<&StoredTimer> {
         self.live().min_by_key(|timer| timer.due_micros)
     }
 
     pub fn of(entry: &Entry) -> Result<Self> {
         let unreadable = || Error::Encoding("this version cannot read the stored timers".into());
-        let kind = Kind::of_queue(&entry.queue).ok_or_else(unreadable)?;
+        let kind = TimerKind::of_queue(&entry.queue).ok_or_else(unreadable)?;
         let (state, list) = serde_json::from_str(&entry.payload)
             .or_else(|_| Self::of_format_1(entry))
             .map_err(|_| unreadable())?;
@@ -166,12 +166,12 @@ impl Timers {
     }
 
     /// Format 1 has one timer, whose time is the row's until a worker first takes it.
-    fn of_format_1(entry: &Entry) -> serde_json::Result<(String, Vec<Timer>)> {
+    fn of_format_1(entry: &Entry) -> serde_json::Result<(String, Vec<StoredTimer>)> {
         let (state, event): (String, String) = serde_json::from_str(&entry.payload)?;
         let was_taken = entry.claim != 0 || entry.failures + entry.passes > 0;
-        let timer = Timer {
+        let timer = StoredTimer {
             error: (entry.due_micros == NEVER).then(|| entry.error.clone()),
-            ..Timer::new(
+            ..StoredTimer::new(
                 &event,
                 if was_taken {
                     entry.at_micros
@@ -200,8 +200,8 @@ impl Timers {
 }
 
 /// The last change for each document and kind counts.
-pub(super) fn write(dialect: &dyn Dialect, changes: Vec<Change>) -> Vec<Sql> {
-    let keyed = |change: Change| {
+pub(super) fn write(dialect: &dyn Dialect, changes: Vec<NewTimers>) -> Vec<Sql> {
+    let keyed = |change: NewTimers| {
         (
             (change.workflow, change.timers.kind, change.document),
             change.timers,
@@ -230,7 +230,7 @@ pub(super) fn write(dialect: &dyn Dialect, changes: Vec<Change>) -> Vec<Sql> {
 pub(crate) async fn find(
     session: &Session,
     workflow: &str,
-    kind: Kind,
+    kind: TimerKind,
     documents: &[&str],
 ) -> Result<Vec<(Arc<str>, Timers)>> {
     if documents.is_empty() {
@@ -254,7 +254,7 @@ pub(crate) async fn find(
     }
     let timers = |(entry, moved_micros): (Entry, i64)| {
         let mut timers = Timers::of(&entry)?;
-        timers.is_outdated = kind == Kind::Timeout
+        timers.is_outdated = kind == TimerKind::Timeout
             && moved_micros > entry.at_micros.saturating_add(CLOCK_SLACK_MICROS);
         timers.written_micros = entry.at_micros.max(moved_micros);
         Ok((entry.document, timers))
@@ -270,7 +270,7 @@ pub(crate) async fn count_in_state(session: &Session, workflow: &str, state: &st
         start.chars().count()
     );
     let mut select = due::by_time(session.dialect, "COUNT(*)");
-    select.append(sql!(rest, Kind::Timeout.queue(workflow), start));
+    select.append(sql!(rest, TimerKind::Timeout.queue(workflow), start));
     let counts: Vec<i64> = session.read(select, Row::get).await?;
     Ok(counts.iter().sum())
 }

@@ -30,7 +30,7 @@ const COLUMNS: &[&str; 11] = &[
 
 /// What tells one record of a document from another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Mark {
+pub(crate) struct RecordId {
     pub event: String,
     /// Empty if there is none.
     pub occurrence: String,
@@ -49,7 +49,7 @@ pub(crate) struct Ruling {
 pub(crate) struct Record {
     pub workflow: &'static str,
     pub document: Arc<str>,
-    pub mark: Mark,
+    pub record_id: RecordId,
     pub ruling: Ruling,
     pub state: String,
     pub data: String,
@@ -57,15 +57,15 @@ pub(crate) struct Record {
     pub at_micros: i64,
 }
 
-fn read_mark(row: &mut Row) -> Result<(String, Mark, Ruling)> {
+fn read_id(row: &mut Row) -> Result<(String, RecordId, Ruling)> {
     let document = row.text()?;
-    let mark = Mark {
+    let record_id = RecordId {
         event: row.text()?,
         occurrence: row.exact()?,
         outcome: row.word()?,
     };
     let (uncertain, reason) = (row.get::<i64>()? != 0, row.text()?);
-    Ok((document, mark, Ruling { uncertain, reason }))
+    Ok((document, record_id, Ruling { uncertain, reason }))
 }
 
 /// Looks up (document, event, occurrence).
@@ -73,7 +73,7 @@ pub(crate) async fn find(
     session: &Session,
     workflow: &str,
     commands: &[(&str, &str, &str)],
-) -> Result<Vec<(String, Mark, Ruling)>> {
+) -> Result<Vec<(String, RecordId, Ruling)>> {
     if commands.is_empty() {
         return Ok(Vec::new());
     }
@@ -101,7 +101,7 @@ pub(crate) async fn find(
                 keys,
                 sql!(session.latest()),
             ),
-            read_mark,
+            read_id,
         )
         .await
 }
@@ -111,9 +111,9 @@ pub(super) fn insert(dialect: &dyn Dialect, records: Vec<Record>) -> Vec<Sql> {
         [
             record.workflow.into(),
             (&*record.document).into(),
-            record.mark.event.into(),
-            dialect.exact(&record.mark.occurrence),
-            <&str>::from(record.mark.outcome).into(),
+            record.record_id.event.into(),
+            dialect.exact(&record.record_id.occurrence),
+            <&str>::from(record.record_id.outcome).into(),
             i64::from(record.ruling.uncertain).into(),
             record.ruling.reason.into(),
             record.state.into(),
@@ -144,13 +144,13 @@ pub(crate) async fn list(
     }
     select.append(sql!(" ORDER BY at_micros DESC LIMIT ?", limit));
     let records = session.read(select, |row| {
-        let (document, mark, ruling) = read_mark(row)?;
+        let (document, record_id, ruling) = read_id(row)?;
         let (state, data, metadata, at_micros) =
             (row.text()?, row.text()?, row.text()?, row.get()?);
         Ok(Record {
             workflow,
             document: document.into(),
-            mark,
+            record_id,
             ruling,
             state,
             data,

@@ -13,7 +13,7 @@ use super::{
 use crate::store::{Dialect, Session, Shape, Sql, sql};
 use crate::{Error, Result};
 
-/// Declares the lists, so that none can be left out of `mark` or `truncate`.
+/// Declares the lists, so that none can be left out of `counts` or `truncate`.
 macro_rules! writes {
     ($($(#[$doc:meta])* $list:ident: $row:ty,)+) => {
         /// Rows in the order in which they were planned.
@@ -23,18 +23,18 @@ macro_rules! writes {
         }
 
         /// The length of each list at one moment.
-        pub(crate) struct Mark {
+        pub(crate) struct WriteCounts {
             $(pub $list: usize,)+
         }
 
         impl Writes {
-            pub fn mark(&self) -> Mark {
-                Mark { $($list: self.$list.len(),)+ }
+            pub fn counts(&self) -> WriteCounts {
+                WriteCounts { $($list: self.$list.len(),)+ }
             }
 
-            /// Drops what has been planned since the mark.
-            pub fn truncate(&mut self, mark: &Mark) {
-                $(self.$list.truncate(mark.$list);)+
+            /// Drops what has been planned since `counts` were taken.
+            pub fn truncate(&mut self, counts: &WriteCounts) {
+                $(self.$list.truncate(counts.$list);)+
             }
         }
     };
@@ -50,9 +50,9 @@ writes! {
     refusals: refusals::RefusedRequest,
     effects: outbox::New,
     /// The last for each document counts.
-    timers: timers::Change,
+    timers: timers::NewTimers,
     /// The last for each document counts.
-    summaries: summaries::Change,
+    summaries: summaries::NewSummary,
     parked: parked::Entry,
     unparked: parked::Id,
     /// The workflow and id of each document that has just been inserted.
@@ -70,7 +70,7 @@ pub(crate) struct Assumptions {
 }
 
 /// What a statement's count of rows must be, and what it means if it is not.
-enum Check {
+enum ExpectedCount {
     Updated(&'static str, RangeInclusive<u64>),
     NoTriggers(Arc<Table>),
     NoPast(&'static str),
@@ -87,7 +87,7 @@ impl Writes {
         for effect in &self.effects {
             session.ring_on_commit(&effect.channel.bell);
         }
-        let mut statements = Vec::<(Sql, Option<Check>)>::new();
+        let mut statements = Vec::<(Sql, Option<ExpectedCount>)>::new();
         let mut ask = |mut query: Sql, check| {
             (query.is_query, query.is_counted) = (true, true);
             statements.push((query, Some(check)));
@@ -95,7 +95,7 @@ impl Writes {
         for table in &assumed.without_triggers {
             ask(
                 table.new_triggers_query(session),
-                Check::NoTriggers(table.clone()),
+                ExpectedCount::NoTriggers(table.clone()),
             );
         }
         // A new document must have no history. If it has, its id belonged to a deleted row, whose
@@ -110,7 +110,7 @@ impl Writes {
                 .push(") OR EXISTS (")
                 .append(summaries::any(dialect, workflow, &documents))
                 .push(")");
-            ask(past, Check::NoPast(workflow));
+            ask(past, ExpectedCount::NoPast(workflow));
         }
         let rows = std::mem::take(&mut self.rows);
         statements.extend(
@@ -128,7 +128,7 @@ impl Writes {
             } in changes::updates(round)
             {
                 sql.must_follow = std::mem::take(&mut must_follow);
-                statements.push((sql, Some(Check::Updated(table, rows))));
+                statements.push((sql, Some(ExpectedCount::Updated(table, rows))));
             }
         }
         let (statements, checks): (Vec<_>, Vec<_>) = statements.into_iter().unzip();
@@ -205,7 +205,7 @@ impl Assumptions {
     }
 }
 
-impl Check {
+impl ExpectedCount {
     fn failure(self, count: u64) -> Option<Error> {
         match self {
             Self::Updated(_, rows) if rows.contains(&count) => None,

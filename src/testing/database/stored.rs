@@ -7,7 +7,7 @@ use super::watched::Watched;
 use crate::store::due::NEVER;
 use crate::store::outbox::Guarantee;
 use crate::store::scratch::StoredRow;
-use crate::store::timers::{Kind, Timer};
+use crate::store::timers::{StoredTimer, TimerKind};
 use crate::testing::mask::Mask;
 use crate::testing::observation::{FactId, Observation, ObservedRow, RowKind};
 
@@ -86,8 +86,8 @@ impl RowReader<'_> {
 }
 
 /// The timers in a row of the due queue.
-fn timers(row: &StoredRow) -> Vec<Timer> {
-    let payload = Kind::of_queue(row.get("queue")).map(|_| row.get("payload"));
+fn timers(row: &StoredRow) -> Vec<StoredTimer> {
+    let payload = TimerKind::of_queue(row.get("queue")).map(|_| row.get("payload"));
     let state_and_list = payload.and_then(|json| serde_json::from_str::<(String, _)>(json).ok());
     state_and_list.map_or(Vec::new(), |(_, list)| list)
 }

@@ -18,7 +18,7 @@ use crate::store::documents::{AnyRow, Found, Table};
 use crate::store::history::{self, Cause, Tally};
 use crate::store::outbox::{self, Guarantee};
 use crate::store::receipts::{FORMAT_2, Stored};
-use crate::store::timers::Timer;
+use crate::store::timers::StoredTimer;
 use crate::store::{Writes, offline_dialect};
 use crate::testing::observation::ObservedMove;
 use crate::tx::{Registry, fingerprint};
@@ -268,7 +268,7 @@ impl Simulation {
         }
         for record in writes.untimely {
             self.edit(record.workflow, &record.document, |records| {
-                records.untimely.push((record.mark, record.ruling));
+                records.untimely.push((record.record_id, record.ruling));
             });
         }
         for entry in writes.unsettled {
@@ -429,7 +429,7 @@ impl Simulation {
         let (command, is_fact) = workflow.timer_command(document, &timers, &timer)?;
         let outcome = workflow.outcome(self.run(&command)?);
         if outcome == OutcomeKind::TooEarly || outcome == OutcomeKind::Refused && !is_fact {
-            let dead = Timer {
+            let dead = StoredTimer {
                 error: Some(outcome.to_string()),
                 ..timer.clone()
             };

@@ -16,8 +16,8 @@ use crate::store::documents::{AnyRow, Table};
 use crate::store::history::Tally;
 use crate::store::receipts::Stored;
 use crate::store::summaries::Summary;
-use crate::store::timers::{Kind, Timer, Timers};
-use crate::store::untimely::{Mark, Ruling};
+use crate::store::timers::{StoredTimer, TimerKind, Timers};
+use crate::store::untimely::{RecordId, Ruling};
 use crate::store::{clock, parked, value_text};
 use crate::testing::mask::Mask;
 use crate::testing::observation::ObservedRow;
@@ -194,11 +194,11 @@ pub(crate) struct QueuedEffect {
 pub(crate) struct Records {
     pub edges: Vec<Tally>,
     pub occurrences: BTreeMap<String, OutcomeKind>,
-    pub untimely: Vec<(Mark, Ruling)>,
+    pub untimely: Vec<(RecordId, Ruling)>,
     /// The occurrences that are listed for a person.
     pub listed: Vec<String>,
     pub summary: Summary,
-    pub timers: BTreeMap<Kind, Timers>,
+    pub timers: BTreeMap<TimerKind, Timers>,
     /// In the order in which they were parked.
     pub parked: Vec<parked::Entry>,
 }
@@ -237,7 +237,7 @@ impl Records {
     }
 
     /// The timer that fires first, with the list that it is in.
-    pub fn next_timer(&self) -> Option<(&Timers, &Timer)> {
+    pub fn next_timer(&self) -> Option<(&Timers, &StoredTimer)> {
         let next = self
             .timers
             .values()

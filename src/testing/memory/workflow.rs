@@ -14,7 +14,7 @@ use crate::flow::timer_queue::event_of;
 use crate::machine::{Graph, OutcomeKind, StateMachine};
 use crate::store::documents::{AnyRow, Table, integer};
 use crate::store::scratch::GENERATED_IDS;
-use crate::store::timers::{Timer, Timers};
+use crate::store::timers::{StoredTimer, Timers};
 use crate::store::{parked, whole_number};
 use crate::{ActiveOf, ColumnOf, Error, Limits, Result, RowOf, Workflow, json};
 
@@ -32,7 +32,7 @@ pub(crate) trait AnyWorkflow {
         &self,
         document: &str,
         timers: &Timers,
-        timer: &Timer,
+        timer: &StoredTimer,
     ) -> Result<(Arc<dyn Request>, bool)>;
 
     fn parked_command(&self, entry: &parked::Entry, is_overdue: bool) -> Result<Arc<dyn Request>>;
@@ -54,7 +54,7 @@ impl<W: Workflow> AnyWorkflow for Arc<Engine<W>> {
         &self,
         document: &str,
         timers: &Timers,
-        timer: &Timer,
+        timer: &StoredTimer,
     ) -> Result<(Arc<dyn Request>, bool)> {
         let event = event_of(self, timers, timer)?;
         let is_fact = self.binding.workflow.occurrence(&event).is_some();

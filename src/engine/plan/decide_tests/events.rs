@@ -3,7 +3,7 @@ use super::State::*;
 use super::*;
 use crate::engine::plan::decide::Consequence;
 use crate::machine::Verdict;
-use crate::store::untimely::{Mark, Ruling};
+use crate::store::untimely::{RecordId, Ruling};
 use crate::{Error, Outcome, OutcomeKind as Kind};
 
 #[test]
@@ -176,7 +176,7 @@ fn a_late_or_early_event_is_recorded_once() {
         let mut document = document(state);
         let first = fire(&document, Ship);
         let Consequence::Record {
-            mark,
+            record_id,
             ruling: Ruling {
                 uncertain: false, ..
             },
@@ -187,11 +187,12 @@ fn a_late_or_early_event_is_recorded_once() {
         };
         let (event, occurrence) = ("ship".into(), String::new());
         assert!(
-            mark == Mark {
-                event,
-                occurrence,
-                outcome
-            }
+            record_id
+                == RecordId {
+                    event,
+                    occurrence,
+                    outcome
+                }
         );
         assert_eq!(
             (first.outcome.kind(), first.effects.len()),
@@ -199,7 +200,7 @@ fn a_late_or_early_event_is_recorded_once() {
         );
 
         document.memory.records.insert(
-            (mark.event, mark.occurrence),
+            (record_id.event, record_id.occurrence),
             vec![(outcome, Ruling::default())],
         );
         let again = fire(&document, Ship);

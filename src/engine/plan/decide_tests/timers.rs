@@ -1,8 +1,8 @@
 use super::Event::*;
 use super::State::*;
 use super::*;
-use crate::store::timers::{Kind::Timeout, Timer, Timers};
-use crate::{Deadline, OutcomeKind as Kind};
+use crate::store::timers::{StoredTimer, TimerKind::Timeout, Timers};
+use crate::{Deadline, OutcomeKind as TimerKind};
 use Change::*;
 
 /// What a decision does to the timeouts. The time of these tests is 0.
@@ -13,7 +13,7 @@ enum Change {
     Arm(Duration),
 }
 
-fn summary(decision: Decision<Orders>) -> (Kind, Change) {
+fn summary(decision: Decision<Orders>) -> (TimerKind, Change) {
     let change = match decision.timers.first().map(Timers::next) {
         None => Keep,
         Some(None) => Disarm,
@@ -28,7 +28,7 @@ fn with_timer(state: State, due_micros: Option<i64>, is_outdated: bool) -> Store
     document.memory.timeouts = Some(Timers {
         state: "created".into(),
         list: due_micros
-            .map(|due| Timer::new("expire", due))
+            .map(|due| StoredTimer::new("expire", due))
             .into_iter()
             .collect(),
         is_outdated,
@@ -57,10 +57,15 @@ fn a_transition_arms_keeps_or_disarms_the_timer() {
 #[test]
 fn a_force_is_guarded_and_resets_the_timer() {
     for (state, from, to, expected) in [
-        (Held, Held, Shipped, (Kind::Applied, Disarm)),
-        (Created, Created, Created, (Kind::Applied, Arm(minutes(30)))),
-        (Shipped, Held, Shipped, (Kind::AlreadyDone, Keep)),
-        (Paid, Held, Shipped, (Kind::VersionChanged, Keep)),
+        (Held, Held, Shipped, (TimerKind::Applied, Disarm)),
+        (
+            Created,
+            Created,
+            Created,
+            (TimerKind::Applied, Arm(minutes(30))),
+        ),
+        (Shipped, Held, Shipped, (TimerKind::AlreadyDone, Keep)),
+        (Paid, Held, Shipped, (TimerKind::VersionChanged, Keep)),
     ] {
         assert_eq!(
             summary(judge(&document(state), Action::Force { from, to })),
@@ -72,16 +77,16 @@ fn a_force_is_guarded_and_resets_the_timer() {
 #[test]
 fn a_timeout_fires_only_when_due_and_for_the_visit_that_armed_it() {
     for (state, due, is_outdated, expected) in [
-        (Created, Some(0), false, (Kind::Applied, Disarm)),
-        (Created, None, false, (Kind::VersionChanged, Keep)),
-        (Created, Some(1), false, (Kind::VersionChanged, Keep)),
-        (Created, Some(0), true, (Kind::VersionChanged, Disarm)),
-        (Paid, Some(0), false, (Kind::VersionChanged, Disarm)),
+        (Created, Some(0), false, (TimerKind::Applied, Disarm)),
+        (Created, None, false, (TimerKind::VersionChanged, Keep)),
+        (Created, Some(1), false, (TimerKind::VersionChanged, Keep)),
+        (Created, Some(0), true, (TimerKind::VersionChanged, Disarm)),
+        (Paid, Some(0), false, (TimerKind::VersionChanged, Disarm)),
     ] {
         let timeout = Action::Timer {
             event: Expire,
             kind: Timeout,
-            seen: Timer::new("expire", 0),
+            seen: StoredTimer::new("expire", 0),
         };
         let decision = judge(&with_timer(state, due, is_outdated), timeout);
         assert_eq!(
@@ -95,8 +100,8 @@ fn a_timeout_fires_only_when_due_and_for_the_visit_that_armed_it() {
 #[test]
 fn a_deadline_moves_only_in_its_state() {
     for (state, expected) in [
-        (Created, (Kind::Applied, Arm(minutes(2)))),
-        (Paid, (Kind::VersionChanged, Keep)),
+        (Created, (TimerKind::Applied, Arm(minutes(2)))),
+        (Paid, (TimerKind::VersionChanged, Keep)),
     ] {
         let set = Action::MoveTimer {
             name: "expire".into(),
@@ -113,10 +118,15 @@ fn a_deadline_moves_only_in_its_state() {
 #[test]
 fn adoption_arms_only_a_timer_that_is_missing_or_from_an_earlier_visit() {
     for (state, due, is_outdated, expected) in [
-        (Created, None, false, (Kind::Applied, Arm(minutes(30)))),
-        (Created, Some(9), false, (Kind::AlreadyDone, Keep)),
-        (Created, Some(9), true, (Kind::Applied, Arm(minutes(30)))),
-        (Held, None, false, (Kind::AlreadyDone, Keep)),
+        (Created, None, false, (TimerKind::Applied, Arm(minutes(30)))),
+        (Created, Some(9), false, (TimerKind::AlreadyDone, Keep)),
+        (
+            Created,
+            Some(9),
+            true,
+            (TimerKind::Applied, Arm(minutes(30))),
+        ),
+        (Held, None, false, (TimerKind::AlreadyDone, Keep)),
     ] {
         assert_eq!(
             summary(judge(&with_timer(state, due, is_outdated), Action::Adopt)),

@@ -12,7 +12,7 @@ use redis::{Cmd, FromRedisValue, Script, ToRedisArgs};
 
 use super::{LeaseStore, Leases};
 use crate::Result;
-use crate::store::leases::{Grant, Kind, LeaseId, NOBODY};
+use crate::store::leases::{Grant, LeaseId, LeaseKind, NOBODY};
 use connection::{Client, Connection, TIMEOUT, parse, unavailable};
 
 static RENEW: LazyLock<Script> = LazyLock::new(|| if_owner("'PEXPIRE', KEYS[1], ARGV[2]"));
@@ -107,7 +107,7 @@ impl<C: Client> Redis<C> {
         let (prefix, kind) = (&*self.prefix, <&str>::from(id.kind));
         match id.kind {
             // A token's scope is a digest already.
-            Kind::Token => [prefix, kind, &id.scope].join(":"),
+            LeaseKind::Token => [prefix, kind, &id.scope].join(":"),
             _ => [
                 prefix,
                 kind,
@@ -159,7 +159,7 @@ impl<C: Client> LeaseStore for Redis<C> {
     }
 
     async fn holder(&self, id: &LeaseId) -> Result<Option<String>> {
-        if id.kind == Kind::Token {
+        if id.kind == LeaseKind::Token {
             let is_live = self.run(&IS_LIVE, id, &id.name).await?;
             return Ok(is_live.then(|| NOBODY.into()));
         }

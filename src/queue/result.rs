@@ -57,7 +57,7 @@ impl ClaimEnd {
 
 /// What a handler did with a claim.
 #[derive(Clone)]
-pub(crate) struct Report {
+pub(crate) struct WorkResult {
     /// The effects that it finished with.
     pub settled: Vec<Settled>,
     /// How many effects the row counts that someone has deleted from the outbox.
@@ -70,7 +70,7 @@ pub(crate) struct Report {
     pub has_handlers_reason: bool,
 }
 
-impl From<ClaimEnd> for Report {
+impl From<ClaimEnd> for WorkResult {
     fn from(end: ClaimEnd) -> Self {
         Self {
             settled: Vec::new(),
@@ -93,7 +93,7 @@ pub(crate) fn storable(reason: &str) -> String {
     }
 }
 
-impl Report {
+impl WorkResult {
     /// Hands back a row that was claimed as `entry`.
     pub fn not_started(entry: &Entry) -> Self {
         Self {
@@ -117,7 +117,7 @@ impl Report {
         tracing::warn!(queue, ?document, ending, reason, "due work did not succeed");
     }
 
-    /// The same report with its text in ASCII, which a database of any encoding can store.
+    /// The same result with its text in ASCII, which a database of any encoding can store.
     pub(super) fn in_ascii(mut self) -> Self {
         use ClaimEnd::{Dead, Failed, NotUnderstood, Panicked};
         let escape = |text: &mut String| {
