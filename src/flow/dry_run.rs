@@ -95,7 +95,8 @@ impl<W: Workflow> DryRun<W> {
         for (document, event) in self.commands {
             let options = Options {
                 owner: self.owner.clone(),
-                // Like a linked command, it needs no key and leaves no trace in memory.
+                // It is given the origin of a linked command, because that needs no key, and its
+                // changes to the plan's cache can be undone.
                 origin: Origin::Link(metadata.clone()),
                 ..Options::default()
             };

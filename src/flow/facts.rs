@@ -124,7 +124,8 @@ pub(crate) async fn resolve_fact(
     else {
         return Ok(false);
     };
-    // Until now its sender was free to report it again.
+    // While the entry was open, the fact could still be reported again and applied. Now that a
+    // person has settled it, that must be prevented.
     if entry.why.is_provisional() && !entry.occurrence.is_empty() {
         let settled = occurrences::Settled {
             workflow,

@@ -54,14 +54,15 @@ pub(crate) enum Remedy {
 }
 
 /// The parts of a [`Failing::id`].
-struct Place {
+struct FailingId {
     queue: String,
     document: String,
-    /// Tells the item from the row's next one, so that a repeated request cannot touch that.
+    /// Identifies the effect or timer within its row. If an operator's request is repeated after
+    /// that item has gone, it cannot act on the next one by mistake.
     item: String,
 }
 
-impl Place {
+impl FailingId {
     fn id(entry: &Entry, item: &str) -> String {
         [&*entry.queue, &entry.document, item]
             .map(hex::encode)
@@ -97,7 +98,7 @@ pub(crate) async fn list(
     after: Option<&str>,
     limit: u32,
 ) -> Result<Vec<Failing<String>>> {
-    let after = after.map(Place::parse).transpose()?;
+    let after = after.map(FailingId::parse).transpose()?;
     let mut queues = vec![outbox::queue(workflow)];
     queues.extend(backlog::channel_queues(session, workflow).await?);
     queues.extend(TimerKind::BOTH.map(|kind| kind.queue(workflow)));
@@ -145,7 +146,7 @@ pub(crate) async fn describe(
     entry: &Entry,
 ) -> Result<Vec<Failing<String>>> {
     let whole_row = Failing {
-        id: Place::id(entry, ""),
+        id: FailingId::id(entry, ""),
         document: entry.document.to_string(),
         effect: None,
         channel: None,
@@ -161,7 +162,7 @@ pub(crate) async fn describe(
         };
         let json = outbox::take_json(session, &channel, &mut effect).await;
         return Ok(vec![Failing {
-            id: Place::id(entry, &effect.id.to_string()),
+            id: FailingId::id(entry, &effect.id.to_string()),
             effect: Some((effect.id, json.unwrap_or_default())),
             channel: channel.name,
             ..whole_row
@@ -173,7 +174,7 @@ pub(crate) async fn describe(
     let being_tried = timers.next().filter(|_| entry.failures + entry.passes > 0);
     let dead = timers.list.iter().filter(|timer| timer.error.is_some());
     let item = |timer: &crate::store::timers::StoredTimer| Failing {
-        id: Place::id(entry, &timer_item(timer)),
+        id: FailingId::id(entry, &timer_item(timer)),
         timer: Some(timer.name.clone()),
         error: timer.error.clone().unwrap_or_else(|| entry.error.clone()),
         failures: if timer.error.is_some() {
@@ -210,11 +211,11 @@ pub(crate) async fn mend(
     id: &str,
     remedy: Remedy,
 ) -> Result<bool> {
-    let Place {
+    let FailingId {
         queue,
         document,
         item,
-    } = Place::parse(id)?;
+    } = FailingId::parse(id)?;
     if !due::is_of_workflow(&queue, workflow) {
         return Err(Error::Misuse(format!(
             "this id is not from the workflow `{workflow}`"

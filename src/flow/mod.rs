@@ -71,6 +71,7 @@ use crate::{Error, Key, Limits, Once, Receipt, Result, Tx, Workflow, locked};
 pub struct Flow {
     pub(crate) context: Arc<Context>,
     pub(crate) scheduler: Arc<Scheduler>,
+    /// A handle for each workflow, by name. See `tx::Registry` for why they are not kept there.
     workflows: Arc<Mutex<BTreeMap<&'static str, Arc<dyn Registered>>>>,
 }
 

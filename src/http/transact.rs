@@ -22,7 +22,7 @@ pub(super) async fn run(inner: impl Inner, request: &Admitted) -> Result<Respons
     {
         return Ok(replay);
     }
-    let (keyed, mut retry) = (request.keyed(), Retry::new(&request.context));
+    let (keyed, mut retry) = (request.keyed(), Retry::new(&request.context.limits));
     loop {
         match run_once(inner.clone(), request, &keyed).await {
             Ok(response) => return Ok(response),

@@ -132,7 +132,7 @@ impl Worker {
                     if (retry.is_some() || !error.is_transient()) && self.store_singly().await {
                         continue;
                     }
-                    let retry = retry.get_or_insert_with(|| Retry::new(&self.context));
+                    let retry = retry.get_or_insert_with(|| Retry::new(&self.context.limits));
                     if let Err(error) = retry.after(error).await {
                         if is_draining || stop.is_cancelled() && self.running.is_empty() {
                             return Err(error);

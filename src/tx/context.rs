@@ -77,7 +77,7 @@ impl Context {
         writes: impl AsyncFnOnce(&Session) -> Result<T> + Clone,
     ) -> Result<T> {
         super::refuse_inside_tx(self)?;
-        let mut retry = Retry::new(self);
+        let mut retry = Retry::new(&self.limits);
         loop {
             let result = writes.clone()(&self.store.writer(is_urgent).await?).await;
             match result {

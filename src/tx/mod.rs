@@ -203,7 +203,7 @@ impl Tx {
         context: &Arc<Context>,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
-        let mut retry = Retry::new(context);
+        let mut retry = Retry::new(&context.limits);
         loop {
             match Self::run_once(context, work.clone()).await {
                 Ok(result) => return result,

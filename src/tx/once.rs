@@ -189,7 +189,7 @@ impl Keyed {
         context: &Arc<Context>,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E> + Clone,
     ) -> Result<Once<T>, E> {
-        let mut retry = Retry::new(context);
+        let mut retry = Retry::new(&context.limits);
         loop {
             match self.try_run(context, work.clone()).await {
                 Ok(result) => return result,
@@ -215,7 +215,7 @@ impl Keyed {
         tx: &Tx,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
     ) -> Result<Once<T>, E> {
-        let mut retry = Retry::new(tx.context());
+        let mut retry = Retry::new(&tx.context().limits);
         let receipt = loop {
             match self.reserve(tx, true).await {
                 Err(Error::InFlight) => retry.pause(Error::InFlight).await?,

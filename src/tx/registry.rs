@@ -1,4 +1,9 @@
-//! The workflows and tables that a flow knows, found by their Rust types.
+//! The engines and tables that a flow knows, found by their Rust types. This is how a `Tx` or a
+//! link gets from a workflow's type to its engine.
+//!
+//! `Flow` has a list of its workflows' handles besides, for the work that is done to all of them.
+//! Those handles own the `Context` that owns this registry, so keeping them here would be a
+//! reference cycle, and the pool would never be closed.
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;

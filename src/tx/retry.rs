@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-use super::Context;
-use crate::{Error, Result};
+use crate::{Error, Limits, Result};
 
 /// Enough to pass over every stale connection in a pool after the database restarts.
 const MAX_DISCONNECTS: usize = 20;
@@ -28,8 +27,8 @@ pub(crate) struct Retry {
 }
 
 impl Retry {
-    pub fn new(context: &Context) -> Self {
-        Self::until(Instant::now() + context.limits.bounded_lock_wait())
+    pub fn new(limits: &Limits) -> Self {
+        Self::until(Instant::now() + limits.bounded_lock_wait())
     }
 
     pub fn until(deadline: Instant) -> Self {

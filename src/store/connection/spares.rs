@@ -1,7 +1,9 @@
-//! Keeps a connection for a moment after its use, while calls come back to back.
+//! Keeps a connection for a moment after its use, while calls come back to back. Such a connection
+//! is a *spare*.
 //!
-//! That saves the pool's ping, and on a server the round trip for BEGIN. On SQLite it keeps the
-//! page cache warm. An idle application keeps none, nor does one whose pool is running short.
+//! That saves the ping which the pool sends before it hands a connection out, and on a server the
+//! round trip for BEGIN. On SQLite it keeps the page cache warm. An idle application keeps no
+//! spares, nor does one whose pool is running short.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,7 +13,8 @@ use super::pooled::Pooled;
 use crate::locked;
 use crate::store::LockWait;
 
-/// Then the pool gets the connection back, to apply its own lifetimes.
+/// A connection goes back to the pool after this long, however busy it is, so that the pool can
+/// apply its own maximum lifetime.
 const MAX_HELD: Duration = Duration::from_secs(5);
 
 pub(super) struct Spares {
@@ -30,7 +33,7 @@ struct SparesState {
 
 struct Spare {
     connection: Pooled,
-    /// That of its transaction, if one has begun.
+    /// The lock timeout of its transaction, if one has already begun.
     begun: Option<LockWait>,
     since: Instant,
 }
@@ -61,7 +64,9 @@ impl Spares {
         locked(&self.state).is_off = true;
     }
 
-    /// When every permit is taken, the next holder of this one needs a connection at once.
+    /// Whether to keep this connection as a spare. It is kept if the pool has room for others, or
+    /// if every permit is taken, because then the next holder of this one needs a connection at
+    /// once.
     pub fn wants(&self, connection: &Pooled) -> bool {
         let is_awaited = connection
             .permit

@@ -27,11 +27,11 @@ use crate::Result;
 /// How long a transaction waits for a lock that another holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LockWait {
-    /// It works for many callers, and gives up at once.
+    /// For a shared transaction: it gives up at once.
     Never,
-    /// It works for many callers, and waits about as long as another such transaction takes.
+    /// For a shared transaction: it waits about as long as another batch takes to commit.
     Briefly,
-    /// It works for one caller.
+    /// For a transaction that serves one caller, and so holds up nobody else by waiting.
     UpTo(Duration),
 }
 

@@ -117,7 +117,8 @@ impl Dialect for MySql {
          + MOD(TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) + 3600000000, 1800000000)"
     }
 
-    /// No limit on idleness ends with the transaction, so the connection's is changed and put back.
+    /// MySQL has no idle timeout that ends with the transaction, so the connection's own is changed
+    /// here, and `restore` puts it back.
     fn begin(&self, wait: LockWait, setup: &Setup) -> String {
         let mut begin = format!(
             "SET @onceflow_wait_timeout = @@SESSION.wait_timeout, SESSION wait_timeout = {}; ",
@@ -286,8 +287,8 @@ impl Dialect for MySql {
         show
     }
 
-    /// The definition has a line for each column, index and constraint. Reading too much into one
-    /// only costs speed.
+    /// Searches the table's definition, which has a line for each column, index and constraint. A
+    /// false match only makes writes slower.
     fn shape(&self, description: Vec<Row>, columns: &[&'static str]) -> Result<Shape> {
         let mut shape = Shape::default();
         for mut row in description {

@@ -28,8 +28,9 @@ pub(super) fn insert(mut insert: Insert) -> Vec<Sql> {
     let mut values = std::mem::take(&mut insert.values).into_iter();
     while values.len() > 0 {
         let (mut sql, mut bytes, mut separator) = (insert.opening(), 0, "VALUES (");
-        // Preparing a long text costs as much as running it, so texts come in few sizes. The most
-        // keeps a wide table within SQLite's 32,766 parameters.
+        // Preparing a long statement costs as much as running it, so only a few sizes are used,
+        // which the statement cache can hold. The largest keeps a wide table within SQLite's 32,766
+        // parameters.
         let rows = match values.len() / width {
             few @ ..16 => few,
             many => many.min(128) / 16 * 16,

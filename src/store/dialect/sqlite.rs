@@ -126,8 +126,8 @@ impl Dialect for Sqlite {
         in_catalog("lower(COALESCE(sql, ''))", table, "'table', 'index'")
     }
 
-    /// The catalog holds the definitions as they were typed. Reading too much into one only costs
-    /// speed.
+    /// The catalog holds the definitions as they were typed, so this searches their text. A false
+    /// match only makes writes slower.
     fn shape(&self, description: Vec<Row>, columns: &[&'static str]) -> Result<Shape> {
         let mut shape = Shape::default();
         for mut row in description {

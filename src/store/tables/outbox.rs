@@ -29,7 +29,7 @@ const SUBSCRIBER: &str = "subscriber:";
 pub(crate) enum Guarantee {
     AtLeastOnce,
     AtMostOnce,
-    /// At most once, and that once has begun.
+    /// At most once, and the one call has already been started.
     Started,
 }
 
@@ -170,7 +170,7 @@ fn pending_columns() -> String {
     format!("document, id, effect_id, {json} AS effect, delivery, at_micros")
 }
 
-/// A damaged cell marks its own row, and does not fail the whole read.
+/// A cell that cannot be read becomes `None` in its own row, and does not fail the whole read.
 fn read_pending(row: &mut Row) -> Result<Pending> {
     let (document, position, id) = (row.text()?.into(), row.get()?, row.get().ok());
     Ok(Pending {
