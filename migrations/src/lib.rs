@@ -30,6 +30,7 @@ pub fn migrations() -> Vec<Box<dyn MigrationTrait>> {
 
 /// onceflow's migrations alone, with their own version table.
 #[derive(Debug)]
+#[expect(clippy::exhaustive_structs, reason = "callers build it")]
 pub struct Migrator;
 
 impl MigratorTrait for Migrator {

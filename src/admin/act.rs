@@ -107,6 +107,7 @@ pub enum ActionResult {
 
 /// Who acts, why, and what tells this action from a repeat of it.
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "callers build it")]
 pub struct Signature<'a> {
     /// Unique to the action, such as a UUID that was made with its form: 1 to 64 letters, digits,
     /// `-` or `_`.

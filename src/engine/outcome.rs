@@ -35,6 +35,7 @@ pub type OutcomeOf<W> = Outcome<<W as Workflow>::State, <W as Workflow>::Refusal
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the shared fields are described once, above")]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Outcome<S, R> {
     /// The transition happened.
     Applied {

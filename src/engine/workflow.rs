@@ -259,10 +259,12 @@ pub trait Workflow: Sized + Send + Sync + 'static {
 
 /// The `Refusal` or `Effect` of a workflow that has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::exhaustive_enums, reason = "it has no values")]
 pub enum Never {}
 
 /// When a timer is due: the answer of [`Workflow::deadline`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Deadline {
     /// This long after the document entered its state.
     After(Duration),
@@ -274,6 +276,7 @@ pub enum Deadline {
 
 /// What is owed for a fact that is late or refused: the answer of [`Workflow::compensate`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Compensation<Effect> {
     /// These effects make up for it, such as by returning the money.
     Emit(Vec<Effect>),
@@ -302,6 +305,7 @@ pub struct Change<'a, W: Workflow> {
 
 /// Why [`Workflow::apply`] stopped. Either way the command's writes are undone.
 #[derive(Debug, thiserror::Error)]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Abort<R> {
     /// The outcome is `Refused`, and the key is spent.
     #[error("refused: {0}")]
@@ -314,5 +318,16 @@ pub enum Abort<R> {
 impl<R> From<DbErr> for Abort<R> {
     fn from(error: DbErr) -> Self {
         Self::Fail(error.into())
+    }
+}
+
+impl<W: Workflow> Debug for Change<'_, W> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Change")
+            .field("event", &W::State::event_name(self.event))
+            .field("from", &self.from)
+            .field("to", &self.to)
+            .field("now", &self.now)
+            .finish_non_exhaustive()
     }
 }

@@ -283,3 +283,22 @@ impl<W: Workflow> Sweep<W> {
         command
     }
 }
+
+impl<W: Workflow> std::fmt::Debug for Progress<W> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Progress")
+            .field("seen", &self.seen)
+            .field("applied", &self.applied)
+            .field("failed", &self.failed)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<W: Workflow> std::fmt::Debug for Sweep<W> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sweep")
+            .field("workflow", &W::NAME)
+            .field("chunk", &self.chunk)
+            .finish_non_exhaustive()
+    }
+}

@@ -27,6 +27,7 @@ const CHUNK_DOCUMENTS: i64 = 200;
 /// }
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::exhaustive_structs, reason = "callers build it")]
 pub struct Retention {
     /// Receipts. A pruned key is free again, so this must outlast every client's retries.
     pub receipts: Option<Duration>,

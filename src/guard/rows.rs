@@ -21,6 +21,7 @@ type Model<A> = <<A as ActiveModelTrait>::Entity as EntityTrait>::Model;
 /// What became of [`update_if_version`].
 #[must_use = "the row may not have been updated"]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Update {
     /// The row was written, and this is its new version.
     Updated(i64),
@@ -33,6 +34,7 @@ pub enum Update {
 /// What became of [`take`].
 #[must_use = "the amount may not have been taken"]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Take {
     /// The amount was subtracted.
     Taken,
@@ -44,6 +46,7 @@ pub enum Take {
 
 /// The row that [`insert_or_get`] ended with.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_structs, reason = "callers destructure it")]
 pub struct Unique<M> {
     /// The row as it is stored.
     pub row: M,
@@ -53,6 +56,7 @@ pub struct Unique<M> {
 
 /// Whom [`lock`] keeps out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LockFor {
     /// Writers, and every other lock.
     Update,

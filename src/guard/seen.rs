@@ -31,6 +31,7 @@ pub struct SeenSet {
 
 /// What became of a message. Either way it can be acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Seen<T> {
     /// The work ran, and returned this.
     First(T),

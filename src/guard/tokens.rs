@@ -42,6 +42,7 @@ pub struct Tokens {
 /// Where a form stands: the answer of [`Flow::submission`](crate::Flow::submission).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Submission<T> {
     /// It can be submitted.
     Open,

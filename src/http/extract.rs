@@ -50,6 +50,7 @@ impl<S: Sync> FromRequestParts<S> for RequestKey {
 /// The key for a handler to pass to the service that it calls: a UUID that is the same on every
 /// run for one scope and key. See [`calling_out`](super::IdempotencyLayer::calling_out).
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_structs, reason = "callers destructure it")]
 pub struct DownstreamKey(pub String);
 
 impl DownstreamKey {
@@ -87,7 +88,17 @@ impl<S: Sync> FromRequestParts<S> for DownstreamKey {
 /// # let _: axum::routing::MethodRouter = axum::routing::post(checkout);
 /// ```
 #[derive(Clone)]
+#[expect(clippy::exhaustive_structs, reason = "callers destructure it")]
 pub struct Submitted<T>(pub String, pub T);
+
+/// Leaves out the token, which is a secret.
+impl<T: std::fmt::Debug> std::fmt::Debug for Submitted<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Submitted")
+            .field("body", &self.1)
+            .finish_non_exhaustive()
+    }
+}
 
 impl<S: Send + Sync, T: FromRequest<S>> FromRequest<S> for Submitted<T> {
     type Rejection = Response;

@@ -37,6 +37,7 @@ const NEVER_STORED: &[&str] = &[
 /// }
 /// ```
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "callers build it")]
 pub struct Final<T>(pub T);
 
 impl<T: IntoResponse> IntoResponse for Final<T> {

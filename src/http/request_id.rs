@@ -26,6 +26,7 @@ pub(super) struct MadeHere;
 /// history of every command that the handler fires. An id that is not 1 to 255 printable ASCII
 /// characters gets 400. Add this layer last, so that it is outside the others.
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::exhaustive_structs, reason = "callers build it")]
 pub struct RequestIdLayer;
 
 impl<S> Layer<S> for RequestIdLayer {

@@ -34,6 +34,7 @@ use crate::{Outcome, StateMachine};
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[expect(clippy::exhaustive_structs, reason = "callers build it")]
 pub struct Webhook<T>(pub T);
 
 impl<S: StateMachine, R: Serialize> IntoResponse for Webhook<Outcome<S, R>> {

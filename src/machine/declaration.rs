@@ -1,5 +1,7 @@
 //! What the derive's output refers to. None of this is public API.
 
+#![expect(clippy::exhaustive_structs, reason = "the derive builds them")]
+
 use super::{Graph, Timing};
 
 /// A machine that the derive has checked. Numbers are indexes into `states` and `events`.

@@ -40,6 +40,7 @@ pub struct Graph {
 
 /// One legal transition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
 pub struct Edge {
     /// The event's stored name.
     pub event: &'static str,

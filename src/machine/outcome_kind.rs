@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum OutcomeKind {
     /// The transition happened.
     Applied,

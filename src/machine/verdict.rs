@@ -9,6 +9,7 @@ use super::__private::Declaration;
 /// What the graph alone says of an event that has no occurrence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Verdict {
     /// The state has an edge for the event.
     Legal,

@@ -12,6 +12,7 @@ use crate::{Error, Key, Result, Time, json};
 
 /// The result of work that runs once for its key.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_structs, reason = "callers destructure it")]
 pub struct Once<T> {
     /// What the work returned.
     pub value: T,

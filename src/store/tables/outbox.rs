@@ -39,6 +39,7 @@ pub(crate) enum Guarantee {
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
+#[expect(clippy::exhaustive_enums, reason = "callers must handle every case")]
 pub enum Fate {
     /// It is in the outbox.
     Pending,

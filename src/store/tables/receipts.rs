@@ -29,6 +29,7 @@ const TO_REPLAY: usize = 6;
 ///
 /// Wherever a key is wanted, a `(source, seq)` pair will do.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::exhaustive_structs, reason = "callers build it")]
 pub struct Key {
     /// Who asks: a provider, a client, a queue.
     pub source: String,
