@@ -9,6 +9,14 @@
     not(any(feature = "sqlite", feature = "postgres", feature = "mysql")),
     allow(unused)
 )]
+// These guard the public API. In Cargo.toml they would also apply to the tests and the examples.
+#![warn(
+    missing_debug_implementations,
+    unnameable_types,
+    clippy::exhaustive_enums,
+    clippy::exhaustive_structs,
+    clippy::return_self_not_must_use
+)]
 
 // The derive writes `::onceflow::…`, which must also resolve inside this crate.
 extern crate self as onceflow;

@@ -2,6 +2,15 @@
 //!
 //! They are rendered on the server and load nothing from elsewhere. Start at [`Console`].
 
+// These guard the public API. In Cargo.toml they would also apply to the tests and the examples.
+#![warn(
+    missing_debug_implementations,
+    unnameable_types,
+    clippy::exhaustive_enums,
+    clippy::exhaustive_structs,
+    clippy::return_self_not_must_use
+)]
+
 mod chart;
 mod figures;
 mod operator;

@@ -4,6 +4,15 @@
 //! [`migrations()`] to your own migrator and run that with [`run_exclusively`]. Where the application
 //! may not run DDL, [`sql`] writes the same steps out for a database administrator.
 
+// These guard the public API. In Cargo.toml they would also apply to the tests and the examples.
+#![warn(
+    missing_debug_implementations,
+    unnameable_types,
+    clippy::exhaustive_enums,
+    clippy::exhaustive_structs,
+    clippy::return_self_not_must_use
+)]
+
 mod exclusive;
 pub mod sql;
 mod step;

@@ -35,6 +35,7 @@ impl Problem {
     }
 
     /// Adds a member to the body.
+    #[must_use]
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.members.insert(name.into(), value.into());
         self

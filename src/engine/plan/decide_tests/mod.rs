@@ -1,5 +1,7 @@
 //! Every branch of the verdicts and of `decide`, with no database.
 
+#![allow(unnameable_types, reason = "the test machine is no part of the API")]
+
 mod events;
 mod timers;
 
