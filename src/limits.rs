@@ -45,7 +45,7 @@ pub struct Limits {
     /// After this long with no reply, onceflow closes the connection, unless the server says that
     /// it is still running the statement. And the server ends a transaction that it has heard
     /// nothing of for this long, which frees its rows and keys. Slow work is not cut off, because
-    /// onceflow pings the server while it runs. Work that blocks its thread can stop the pings.
+    /// onceflow pings the server while it runs. That needs one thread of the runtime to be free.
     pub silence: Duration,
 }
 

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Leases;
 use super::stores::check_term;
+use crate::store::Settings;
 use crate::store::leases::{DONE, Grant, LeaseId, new_owner};
 use crate::{Error, Result, locked};
 
@@ -36,6 +37,8 @@ pub(crate) struct Lease {
     pub owner: String,
     pub lost: CancellationToken,
     term: Duration,
+    /// Those it was taken with, which the tasks that renew and release it need too.
+    settings: Settings,
     /// When the last successful call was sent. The store's term began no earlier.
     confirmed: Mutex<Instant>,
 }
@@ -75,7 +78,7 @@ impl Held {
             taken = &mut taking => taken,
             () = refused => {
                 // It may still win, and then dropping its result releases the lease.
-                drop(tokio::spawn(taking));
+                drop(tokio::spawn(Settings::ambient().scope(taking)));
                 Ok(TakeResult::Held)
             }
         }
@@ -107,10 +110,11 @@ impl Held {
             owner,
             lost: CancellationToken::new(),
             term,
+            settings: Settings::ambient(),
             confirmed: Mutex::new(sent),
         });
         Ok(TakeResult::Won(Self {
-            renewal: tokio::spawn(lease.clone().keep()).abort_handle(),
+            renewal: tokio::spawn(Settings::ambient().scope(lease.clone().keep())).abort_handle(),
             lease,
             ended: false,
         }))
@@ -141,7 +145,12 @@ impl Drop for Held {
         {
             let lease = self.lease.clone();
             // If this fails, the lease runs out.
-            runtime.spawn(async move { lease.release().await });
+            runtime.spawn(
+                self.lease
+                    .settings
+                    .clone()
+                    .scope(async move { lease.release().await }),
+            );
         }
     }
 }

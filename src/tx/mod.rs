@@ -491,7 +491,7 @@ impl std::fmt::Debug for Tx {
 /// Fails if this task is inside one of the flow's transactions. A call on the pool could then wait
 /// for a lock or a connection that the same task holds.
 pub(crate) fn refuse_inside_tx(context: &Arc<Context>) -> Result<()> {
-    match CURRENT.try_with(|current| Arc::ptr_eq(&current.context, context)) {
+    match CURRENT.try_with(|current| current.context.store.shares_pool_with(&context.store)) {
         Ok(true) => Err(Error::Misuse(
             "onceflow was called on the pool from inside a transaction; call it through the `Tx`"
                 .into(),

@@ -18,6 +18,9 @@ impl Session {
             watch.keep_runtime_awake();
             let task = tokio::spawn(beat(Arc::downgrade(self), watch.heartbeat()));
             _ = self.heartbeat.set(AbortOnDropHandle::new(task));
+            // Tokio keeps a thread's newest task from the other threads, so if the work blocked
+            // before it first yields, the heartbeat would never start. This one takes that place.
+            tokio::spawn(async {});
         }
     }
 }

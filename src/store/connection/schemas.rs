@@ -41,6 +41,10 @@ impl Store {
         Self::with(self.db.clone(), connections, setup, self.lock_wait)
     }
 
+    pub fn shares_pool_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.connections.pool, &other.connections.pool)
+    }
+
     pub fn schema(&self) -> Option<&str> {
         self.setup.schema.as_deref()
     }

@@ -23,6 +23,7 @@ on_each_server!(
     slow_work_and_those_who_wait_for_it_are_not_cut_off,
     the_idle_limit_stays_off_the_applications_own_sql,
     connections_to_a_read_only_node_leave_the_pool,
+    work_that_blocks_its_thread_is_not_cut_off,
 );
 on_postgres!(
     a_silent_connection_is_given_up_when_the_server_cannot_tell,
@@ -235,6 +236,22 @@ fn idle_connections(flow: &Flow) -> usize {
         sea_orm::DbBackend::Postgres => flow.db().get_postgres_connection_pool().num_idle(),
         _ => flow.db().get_mysql_connection_pool().num_idle(),
     }
+}
+
+async fn work_that_blocks_its_thread_is_not_cut_off(db: &Db) {
+    let flow = flow_with(&db.url, 2, impatient()).await;
+    let runs = Arc::new(AtomicUsize::new(0));
+    let counter = runs.clone();
+    let work = async move |tx: &Tx| {
+        tx.execute_unprepared("SELECT 1").await?;
+        if counter.fetch_add(1, SeqCst) == 0 {
+            std::thread::sleep(SILENCE * 2);
+        }
+        Ok::<_, Error>(tx.execute_unprepared("SELECT 2").await.map(drop)?)
+    };
+    let task = tokio::spawn(async move { flow.transaction(work).await });
+    task.await.unwrap().unwrap();
+    assert_eq!(runs.load(SeqCst), 1);
 }
 
 async fn a_silent_connection_is_given_up_when_the_server_cannot_tell(db: &Db) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::http::{Request, StatusCode};
 use axum::{Router, body::Body, routing::post};
 use futures_util::future::join_all;
+use onceflow::guard::Locks;
 use onceflow::http::IdempotencyLayer;
 use onceflow::{Error, Limits, OutcomeKind, Tx, Why, with_setting};
 use sea_orm::{DbBackend, Set, TransactionTrait};
@@ -18,6 +19,7 @@ on_postgres!(
     each_command_sees_only_its_own_tenants_rows,
     a_setting_reaches_no_other_caller,
     a_settings_value_stays_text,
+    a_dropped_lock_is_released_with_the_settings_that_took_it,
     a_setting_reaches_a_handler_and_not_a_callers_transaction,
     a_setting_cannot_change_a_transaction_that_has_begun,
     timers_and_effects_work_under_a_policy,
@@ -117,6 +119,15 @@ async fn a_setting_reaches_no_other_caller(db: &Db) {
         value::<String>(&flow.db().begin().await.unwrap(), TENANT).await,
         ""
     );
+}
+
+async fn a_dropped_lock_is_released_with_the_settings_that_took_it(db: &Db) {
+    db.flow.in_schema("other").unwrap().migrate().await.unwrap();
+    let locks = Locks::new(&db.flow.leases(), "test").lease(Duration::from_mins(10));
+    for _ in 0..2 {
+        let acquire = locks.acquire("job", Duration::from_secs(30));
+        drop(with_setting("search_path", "other", acquire).await.unwrap());
+    }
 }
 
 async fn a_settings_value_stays_text(db: &Db) {

@@ -22,6 +22,7 @@ on_each_server!(
     a_tenant_without_tables_does_not_fall_back_on_the_pools,
     a_callers_transaction_has_to_be_in_the_schema,
     a_schemas_name_stays_a_name,
+    the_shared_pool_is_refused_inside_a_tenants_transaction,
     a_schema_costs_a_command_no_round_trip,
 );
 
@@ -272,6 +273,14 @@ async fn a_schema_costs_a_command_no_round_trip(db: &Db) {
     }
     assert_eq!(round_trips[0], round_trips[1]);
     remove(db, &shops[..1]).await;
+}
+
+async fn the_shared_pool_is_refused_inside_a_tenants_transaction(db: &Db) {
+    let tenant = tenant(db, &db.flow, "a").await;
+    let work = async |_: &Tx| execute(&db.flow, "SELECT 1").await;
+    let refused = tenant.flow.transaction(work).await;
+    assert_fails!(refused, Error::Misuse(_), "inside a transaction");
+    remove(db, &[tenant]).await;
 }
 
 #[test]
