@@ -24,15 +24,20 @@ pub(super) async fn run(inner: impl Inner, request: &Admitted) -> Result<Respons
     }
     let (keyed, mut retry) = (request.keyed(), Retry::new(&request.context.limits));
     loop {
-        match run_once(inner.clone(), request, &keyed).await {
+        match run_once(inner.clone(), request, &keyed, &mut retry).await {
             Ok(response) => return Ok(response),
             Err(error) => retry.after(error).await?,
         }
     }
 }
 
-async fn run_once(inner: impl Inner, request: &Admitted, keyed: &Keyed) -> Result<Response> {
-    let tx = Tx::begin(&request.context).await?;
+async fn run_once(
+    inner: impl Inner,
+    request: &Admitted,
+    keyed: &Keyed,
+    retry: &mut Retry,
+) -> Result<Response> {
+    let tx = Tx::begin(&request.context, retry).await?;
     let result = match keyed.reserve(&tx, false).await {
         Ok(None) => tx.scope(handle(inner, request, &tx)).await,
         Ok(Some(receipt)) => request.replay(receipt).map(Handled::Commit),

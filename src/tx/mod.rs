@@ -167,8 +167,9 @@ impl Tx {
         }))
     }
 
-    pub(crate) async fn begin(context: &Arc<Context>) -> Result<Self> {
-        Self::begin_waiting(context, LockWait::UpTo(context.limits.lock_wait)).await
+    /// Begins one of `retry`'s tries.
+    pub(crate) async fn begin(context: &Arc<Context>, retry: &mut Retry) -> Result<Self> {
+        Self::begin_waiting(context, LockWait::UpTo(retry.lock_wait(context))).await
     }
 
     pub(crate) async fn begin_waiting(context: &Arc<Context>, wait: LockWait) -> Result<Self> {
@@ -205,7 +206,7 @@ impl Tx {
     ) -> Result<T, E> {
         let mut retry = Retry::new(&context.limits);
         loop {
-            match Self::run_once(context, work.clone()).await {
+            match Self::run_once(context, &mut retry, work.clone()).await {
                 Ok(result) => return result,
                 Err(error) => retry.after(error).await?,
             }
@@ -214,9 +215,10 @@ impl Tx {
 
     async fn run_once<T, E>(
         context: &Arc<Context>,
+        retry: &mut Retry,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
     ) -> Ended<T, E> {
-        let tx = Self::begin(context).await?;
+        let tx = Self::begin(context, retry).await?;
         let result = tx.scope(work(&tx)).await;
         tx.end(result).await
     }

@@ -192,7 +192,7 @@ impl Keyed {
     ) -> Result<Once<T>, E> {
         let mut retry = Retry::new(&context.limits);
         loop {
-            match self.try_run(context, work.clone()).await {
+            match self.try_run(context, &mut retry, work.clone()).await {
                 Ok(result) => return result,
                 Err(Error::InFlight) => retry.pause(Error::InFlight).await?,
                 Err(error) => retry.after(error).await?,
@@ -203,9 +203,10 @@ impl Keyed {
     async fn try_run<T: Serialize + DeserializeOwned, E: From<Error>>(
         &self,
         context: &Arc<Context>,
+        retry: &mut Retry,
         work: impl AsyncFnOnce(&Tx) -> Result<T, E>,
     ) -> Result<Result<Once<T>, E>> {
-        let tx = Tx::begin(context).await?;
+        let tx = Tx::begin(context, retry).await?;
         let receipt = self.reserve(&tx, false).await?;
         let result = tx.scope(self.replay_or_run(&tx, receipt, work)).await;
         tx.end(result).await

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
+use super::Context;
 use crate::{Error, Limits, Result};
 
 /// Enough to pass over every stale connection in a pool after the database restarts.
@@ -24,6 +25,9 @@ pub(crate) struct Retry {
     deadline: Instant,
     disconnects: usize,
     delays: Option<ExponentialBackoff>,
+    has_conflicted: bool,
+    /// Whether `lock_wait` gave the latest try less than its share.
+    was_cut_short: bool,
 }
 
 impl Retry {
@@ -36,6 +40,25 @@ impl Retry {
             deadline,
             disconnects: 0,
             delays: None,
+            has_conflicted: false,
+            was_cut_short: false,
+        }
+    }
+
+    /// How long the next try's transaction may wait for a lock.
+    ///
+    /// When connections go silent, each transaction that was queueing for a row would get it in
+    /// turn, and keep it until the server ends that transaction after `Limits::silence`. So the
+    /// first wait is shorter than that. Only a living client tries again, and waits for the rest.
+    pub fn lock_wait(&mut self, context: &Context) -> Duration {
+        let (whole, silence) = (context.limits.lock_wait, context.limits.bounded_silence());
+        if context.store.has_one_writer() || whole <= silence {
+            return whole;
+        }
+        self.was_cut_short = !self.has_conflicted;
+        match self.was_cut_short {
+            true => silence / 2,
+            false => whole - silence / 2,
         }
     }
 
@@ -46,6 +69,13 @@ impl Retry {
             return Err(error);
         }
         metrics::counter!("onceflow_retries_total", "error" => error.name()).increment(1);
+        if matches!(error, Error::Conflict(_)) {
+            self.has_conflicted = true;
+            // Slow work may be past the deadline already, and is still owed the rest of its wait.
+            if self.was_cut_short {
+                return Ok(());
+            }
+        }
         self.pause(error).await
     }
 

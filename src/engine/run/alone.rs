@@ -35,6 +35,7 @@ pub(super) async fn run(
     let (mut retry, mut refusals, mut has_seen_key_spent) =
         (Retry::until(deadline), Vec::new(), false);
     loop {
+        let longest = retry.lock_wait(context);
         let ended = async {
             // Without this, requests for held rows could take every connection that may wait.
             let _permit = match is_held {
@@ -46,11 +47,11 @@ pub(super) async fn run(
                 false => None,
             };
             let left = deadline.saturating_duration_since(Instant::now());
-            // If nearly all of the time is left, it asks for exactly `lock_wait`. An idle
+            // If nearly that much time is left, it asks for exactly the usual wait. An idle
             // connection may already have begun a transaction with that timeout, which saves a
             // round trip.
-            let wait = if left > lock_wait - lock_wait / 20 {
-                lock_wait
+            let wait = if left > longest - longest / 20 {
+                longest
             } else {
                 left
             };

@@ -20,6 +20,7 @@ on_each_server!(
     work_runs_again_when_its_own_statement_gets_no_reply,
     a_connection_that_goes_silent_on_its_way_back_does_not_shrink_the_pool,
     a_vanished_host_frees_its_rows_and_keys,
+    a_vanished_hosts_waiters_do_not_hold_a_row_in_turn,
     slow_work_and_those_who_wait_for_it_are_not_cut_off,
     the_idle_limit_stays_off_the_applications_own_sql,
     connections_to_a_read_only_node_leave_the_pool,
@@ -145,6 +146,34 @@ async fn a_vanished_host_frees_its_rows_and_keys(db: &Db) {
     }
 }
 
+async fn a_vanished_hosts_waiters_do_not_hold_a_row_in_turn(db: &Db) {
+    let world = World::new(db).await;
+    world.insert_orders([1], OrderState::Created).await;
+    let (network, host) = remote(db, 16).await;
+    let asked = AtomicUsize::new(0);
+    let hang = async |tx: &Tx| {
+        asked.fetch_add(1, SeqCst);
+        tx.execute_unprepared("UPDATE orders SET notes = 'lost'")
+            .await?;
+        std::future::pending::<Result<(), Error>>().await
+    };
+    let mut vanishing = Box::pin(join_all((0..12).map(|_| host.transaction(hang))));
+    let all_wait = async {
+        eventually(async || asked.load(SeqCst) >= 12).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    };
+    tokio::select! {
+        _ = &mut vanishing => panic!("one of them holds the row"),
+        () = all_wait => network.silence(),
+    }
+    // In turn they would hold the row for twelve silences.
+    let mut limits = Limits::default();
+    limits.lock_wait = SILENCE * 6;
+    let survivor = World::on(flow_with(&db.url, 4, limits).await);
+    let paid = kind(survivor.orders.fire(1, PAY)).await;
+    assert_eq!(paid, OutcomeKind::Applied);
+}
+
 async fn slow_work_and_those_who_wait_for_it_are_not_cut_off(db: &Db) {
     World::new(db)
         .await
@@ -162,8 +191,9 @@ async fn slow_work_and_those_who_wait_for_it_are_not_cut_off(db: &Db) {
             .await?;
         Ok::<_, Error>(())
     };
+    let waits = AtomicUsize::new(0);
     let wait = async |tx: &Tx| {
-        runs.fetch_add(1, SeqCst);
+        waits.fetch_add(1, SeqCst);
         Ok::<_, Error>(tx.execute_unprepared(update).await?)
     };
     let (slow, waited) = tokio::join!(flow.transaction(slow), async {
@@ -171,7 +201,9 @@ async fn slow_work_and_those_who_wait_for_it_are_not_cut_off(db: &Db) {
         flow.transaction(wait).await
     });
     slow.and(waited).unwrap();
-    assert_eq!(runs.load(SeqCst), 2);
+    // The one who waits may start again once, after its short first wait.
+    assert_eq!(runs.load(SeqCst), 1);
+    assert!(waits.load(SeqCst) <= 2);
     assert_eq!(db.count("orders WHERE tenant = 3").await, 1);
 }
 
