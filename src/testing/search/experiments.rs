@@ -24,6 +24,7 @@ pub(super) struct Experiment {
 pub(super) enum Priority {
     /// It runs before any other, so that every edge that is taken is also stopped part-way and repeated.
     Essential,
+    Highest,
     High,
     Medium,
     Low,
@@ -170,8 +171,8 @@ fn disturbances(
     endings
 }
 
-/// A race matters most if the two steps change the same row, or if the later one changes several
-/// tables, as a roll-up does.
+/// A race matters most if the later step changes several tables and the earlier one came from
+/// elsewhere, as in a roll-up. Next come two steps that change the same row.
 fn priority_of_race(earlier: &StepTrace, later: &StepTrace, has_one_sender: bool) -> Priority {
     let tables: HashSet<_> = later
         .application_rows
@@ -181,7 +182,9 @@ fn priority_of_race(earlier: &StepTrace, later: &StepTrace, has_one_sender: bool
     let has_worker = [earlier, later]
         .iter()
         .any(|trace| !trace.attempt.work.is_empty());
-    if tables.len() > 1
+    if tables.len() > 1 && !has_one_sender {
+        Priority::Highest
+    } else if tables.len() > 1
         || !later
             .application_rows
             .is_disjoint(&earlier.application_rows)

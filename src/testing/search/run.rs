@@ -148,6 +148,7 @@ impl<'a, S: Subject> Search<'a, S> {
             // The ranges overlap, so that a less promising experiment still has its chance.
             let rank = match priority {
                 Priority::Essential => 0,
+                Priority::Highest => 1 + self.dice.below(10),
                 Priority::High => 1 + self.dice.below(100),
                 Priority::Medium => 50 + self.dice.below(200),
                 Priority::Low => 200 + self.dice.below(200),
