@@ -8,7 +8,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{Admin, Page, Paging};
-use crate::flow::failing::{self, Remedy, Which};
+use crate::flow::failing::{self, FailingKind, Remedy};
 use crate::json::for_listing;
 use crate::store::timers::{TimerKind, Timers};
 use crate::store::{Session, backlog, clock, due, outbox, overdue, unsettled};
@@ -176,13 +176,13 @@ async fn list(
     let which = match kind {
         IncidentKind::UnsettledFact => {
             let after = after.and_then(|after| after.id.parse().ok());
-            let next = unsettled::Which::After(after.unwrap_or(i64::MIN), limit as i64);
+            let next = unsettled::Selection::After(after.unwrap_or(i64::MIN), limit as i64);
             let facts = unsettled::open(session, workflow, next).await?;
             return Ok(facts.into_iter().map(Incident::of_fact).collect());
         }
         IncidentKind::OverdueTimer => return list_overdue(session, workflow, after, limit).await,
-        IncidentKind::DeadLetter => Which::Dead,
-        IncidentKind::Failing => Which::StillTried,
+        IncidentKind::DeadLetter => FailingKind::Dead,
+        IncidentKind::Failing => FailingKind::StillTried,
     };
     let after_id = after.map(|after| after.id.as_str());
     let items = failing::list(session, workflow, which, after_id, limit as u32).await?;
@@ -235,7 +235,12 @@ pub(super) async fn of_document(
     workflow: &'static str,
     document: &str,
 ) -> Result<Vec<Incident>> {
-    let facts = unsettled::open(session, workflow, unsettled::Which::OfDocument(document)).await?;
+    let facts = unsettled::open(
+        session,
+        workflow,
+        unsettled::Selection::OfDocument(document),
+    )
+    .await?;
     let mut incidents: Vec<_> = facts.into_iter().map(Incident::of_fact).collect();
     let before = overdue_before(session.now().await?);
     for row in due::of_documents(session, workflow, &[document]).await? {
@@ -255,7 +260,15 @@ pub(super) async fn of_document(
 
 pub(super) async fn retry_all(tx: &Tx, workflow: &str) -> Result<u64> {
     let (session, mut retried) = (tx.session(), 0);
-    for item in failing::list(session, workflow, Which::Both, None, MOST_RETRIED_AT_ONCE).await? {
+    for item in failing::list(
+        session,
+        workflow,
+        FailingKind::Both,
+        None,
+        MOST_RETRIED_AT_ONCE,
+    )
+    .await?
+    {
         retried += u64::from(failing::mend(session, workflow, &item.id, Remedy::Retry).await?);
     }
     Ok(retried)

@@ -111,7 +111,12 @@ async fn obstacle(
         };
         return Ok(Some(obstacle));
     }
-    let facts = unsettled::open(session, workflow, unsettled::Which::OfDocument(document)).await?;
+    let facts = unsettled::open(
+        session,
+        workflow,
+        unsettled::Selection::OfDocument(document),
+    )
+    .await?;
     Ok((!facts.is_empty()).then_some("a fact that nobody has resolved"))
 }
 

@@ -18,7 +18,7 @@ use crate::{Error, Key, Limits, Metadata, Result, Time, json};
 
 /// What a command does. Most send an event, and the rest use the same path so that they get the
 /// document's lock, a key and an outcome.
-pub(crate) enum Action<W: Workflow> {
+pub(crate) enum Operation<W: Workflow> {
     Event(EventOf<W>),
     /// A timeout or a scheduled command that a worker has seen to be due.
     Timer {
@@ -77,7 +77,7 @@ pub(crate) enum Origin {
 pub(crate) struct Command<W: Workflow> {
     pub engine: Arc<Engine<W>>,
     pub document: DocumentId,
-    pub action: Action<W>,
+    pub action: Operation<W>,
     pub origin: Origin,
     pub keyed: Option<Keyed>,
     pub version: Option<i64>,
@@ -92,7 +92,7 @@ pub(crate) struct Command<W: Workflow> {
     pub span: tracing::Span,
 }
 
-impl<W: Workflow> Action<W> {
+impl<W: Workflow> Operation<W> {
     pub fn event(&self) -> Option<&EventOf<W>> {
         match self {
             Self::Event(event) | Self::Timer { event, .. } => Some(event),
@@ -124,7 +124,7 @@ impl<W: Workflow> Command<W> {
         engine: Arc<Engine<W>>,
         limits: &Limits,
         document: DocumentId,
-        action: Action<W>,
+        action: Operation<W>,
         options: Options,
     ) -> Result<Self> {
         let Options {
@@ -154,7 +154,8 @@ impl<W: Workflow> Command<W> {
         }
         // For an event that can legally happen twice, the state cannot tell a retry from a new
         // command. The caller has to give something that can.
-        if let (Action::Event(event), Origin::Caller | Origin::CallerWhoParks) = (&action, &origin)
+        if let (Operation::Event(event), Origin::Caller | Origin::CallerWhoParks) =
+            (&action, &origin)
             && W::State::is_repeatable(event)
             && (key.is_none() && occurrence.is_none() && version.is_none())
         {
@@ -179,13 +180,13 @@ impl<W: Workflow> Command<W> {
                 let content = [kind, W::NAME, &document.text, first, second];
                 fingerprint::of(content.into_iter().chain(owner.as_deref()))
             };
-            if let Action::Force { from, to } = action {
+            if let Operation::Force { from, to } = action {
                 let [from, to] = [from, to].map(|state| engine.binding.stored(state));
                 return Keyed::checked(key, fingerprint("force", from, to), None);
             }
             // The due time is left out, because a caller who computes it from the clock gets
             // another one on each retry.
-            if let Action::Schedule(Scheduling { name, command }) = &action {
+            if let Operation::Schedule(Scheduling { name, command }) = &action {
                 let event = command.as_ref().map(|(_, event)| {
                     let data = event_data::<W::State>(event)?.compared;
                     Ok::<_, Error>(format!("{} {data}", W::State::event_name(event)))
@@ -240,7 +241,7 @@ impl<W: Workflow> Command<W> {
 
     /// How long it is parked for, if it comes early or finds no document.
     pub fn parks_for(&self) -> Option<Duration> {
-        let Action::Event(event) = &self.action else {
+        let Operation::Event(event) = &self.action else {
             return None;
         };
         match self.origin {

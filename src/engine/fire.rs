@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use sea_orm::sea_query::IntoValueTuple;
 use tracing::Span;
 
-use super::command::{Action, Command, Options, Origin};
+use super::command::{Command, Operation, Options, Origin};
 use super::plan::Judged;
 use super::telemetry::CommandTelemetry;
 use super::{Engine, IdOf, OutcomeOf, Runner, Workflow, run};
@@ -50,7 +50,7 @@ use crate::{Error, Key, Result, Tx};
 pub struct Fire<'a, W: Workflow, const NAMES_OWNER: bool = false> {
     via: Via<'a, W>,
     document: Result<DocumentId>,
-    action: Action<W>,
+    action: Operation<W>,
     pub(crate) options: Options,
     is_for_anyone: bool,
     accepts_unspent: bool,
@@ -68,7 +68,7 @@ pub(crate) fn document_id<W: Workflow>(id: impl Into<IdOf<W>>) -> Result<Documen
 }
 
 impl<'a, W: Workflow, const NAMES_OWNER: bool> Fire<'a, W, NAMES_OWNER> {
-    pub(crate) fn new(via: Via<'a, W>, document: Result<DocumentId>, action: Action<W>) -> Self {
+    pub(crate) fn new(via: Via<'a, W>, document: Result<DocumentId>, action: Operation<W>) -> Self {
         let mut metadata = match via {
             Via::Tx(tx) => tx.metadata(),
             Via::Pool(_) => Default::default(),

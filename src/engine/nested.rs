@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::command::{Action, Command, Scheduling};
+use super::command::{Command, Operation, Scheduling};
 use super::create::Create;
 use super::fire::{Via, document_id};
 use super::plan::Judged;
@@ -25,7 +25,7 @@ impl Tx {
         id: impl Into<IdOf<W>>,
         event: EventOf<W>,
     ) -> Fire<'_, W, true> {
-        Fire::new(Via::Tx(self), document_id::<W>(id), Action::Event(event))
+        Fire::new(Via::Tx(self), document_id::<W>(id), Operation::Event(event))
     }
 
     /// As [`Documents::force`](crate::Documents::force), in this transaction.
@@ -37,7 +37,7 @@ impl Tx {
         who: &str,
         why: &str,
     ) -> Fire<'_, W, true> {
-        let force = Action::Force { from, to };
+        let force = Operation::Force { from, to };
         Fire::new(Via::Tx(self), document_id::<W>(id), force).by_operator(who, why)
     }
 
@@ -65,7 +65,7 @@ impl Tx {
         Fire::new(
             Via::Tx(self),
             document_id::<W>(id),
-            Action::Schedule(scheduling),
+            Operation::Schedule(scheduling),
         )
     }
 
@@ -82,7 +82,7 @@ impl Tx {
         Fire::new(
             Via::Tx(self),
             document_id::<W>(id),
-            Action::Schedule(scheduling),
+            Operation::Schedule(scheduling),
         )
     }
 

@@ -3,7 +3,7 @@
 use sea_orm::sea_query::IntoCondition;
 
 use super::{Documents, Sweep};
-use crate::engine::command::Action;
+use crate::engine::command::Operation;
 use crate::machine::StateMachine;
 use crate::store::documents::position;
 use crate::store::timers;
@@ -85,7 +85,7 @@ impl<W: Workflow> Documents<W> {
         Sweep::new(
             self,
             self.in_states(timed).add(filter.into_condition()),
-            || Action::Adopt,
+            || Operation::Adopt,
         )
     }
 }

@@ -11,7 +11,7 @@ use sea_orm::sea_query::IntoCondition;
 use super::Documents;
 use super::documents::typed_id;
 use crate::engine::EventOf;
-use crate::engine::command::{Action, Options};
+use crate::engine::command::{Operation, Options};
 use crate::machine::{OutcomeKind, StateMachine};
 use crate::store::DocumentId;
 use crate::store::documents::Table;
@@ -99,7 +99,7 @@ pub struct Progress<W: Workflow> {
 #[must_use = "a sweep does nothing until `next` or `run` is awaited"]
 pub struct Sweep<W: Workflow> {
     documents: Documents<W>,
-    action: Box<dyn Fn() -> Action<W> + Send + Sync>,
+    action: Box<dyn Fn() -> Operation<W> + Send + Sync>,
     filter: Arc<Condition>,
     options: Options,
     chunk: usize,
@@ -146,7 +146,7 @@ impl<W: Workflow> Documents<W> {
         EventOf<W>: Clone,
     {
         let filter = self.can_take(&event).add(filter.into_condition());
-        Sweep::new(self, filter, move || Action::Event(event.clone()))
+        Sweep::new(self, filter, move || Operation::Event(event.clone()))
     }
 }
 
@@ -154,7 +154,7 @@ impl<W: Workflow> Sweep<W> {
     pub(super) fn new(
         documents: &Documents<W>,
         filter: Condition,
-        action: impl Fn() -> Action<W> + Send + Sync + 'static,
+        action: impl Fn() -> Operation<W> + Send + Sync + 'static,
     ) -> Self {
         let (documents, action, filter) = (documents.clone(), Box::new(action), Arc::new(filter));
         Self {
@@ -252,7 +252,7 @@ impl<W: Workflow> Sweep<W> {
         Error::check_limit("the documents in a sweep's chunk", self.chunk, 1, 65_536)?;
         match (&self.options.key, (self.action)()) {
             (Some(key), _) => key.check(),
-            (None, Action::Event(event))
+            (None, Operation::Event(event))
                 if W::State::is_repeatable(&event)
                     && self.documents.workflow().occurrence(&event).is_none() =>
             {

@@ -6,7 +6,7 @@ use sea_orm::sea_query::{FromValueTuple, ValueTuple};
 
 use super::timer_queue::TimerQueue;
 use super::waiting::SharedReads;
-use crate::engine::command::Action;
+use crate::engine::command::Operation;
 use crate::engine::{ActiveOf, EventOf, Runner, Via, document_id};
 use crate::queue::Handler;
 use crate::store::outbox::ChannelQueue;
@@ -43,7 +43,7 @@ impl<W: Workflow> Documents<W> {
         Fire::new(
             Via::Pool(self.0.clone()),
             document_id::<W>(id),
-            Action::Event(event),
+            Operation::Event(event),
         )
     }
 
@@ -64,7 +64,7 @@ impl<W: Workflow> Documents<W> {
         Fire::new(
             Via::Pool(self.0.clone()),
             document_id::<W>(id),
-            Action::Force { from, to },
+            Operation::Force { from, to },
         )
         .by_operator(who, why)
     }
@@ -91,7 +91,7 @@ impl<W: Workflow> Documents<W> {
     pub(crate) fn command(
         &self,
         document: Result<DocumentId>,
-        action: Action<W>,
+        action: Operation<W>,
     ) -> Fire<'static, W, true> {
         Fire::new(Via::Pool(self.0.clone()), document, action)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::Documents;
-use crate::engine::command::{Action, Command, Options, Origin};
+use crate::engine::command::{Command, Operation, Options, Origin};
 use crate::engine::{EventOf, Prediction, document_id, predict};
 use crate::store::DocumentId;
 use crate::tx::{EncodedMetadata, ambient_metadata};
@@ -100,7 +100,7 @@ impl<W: Workflow> DryRun<W> {
                 origin: Origin::Link(metadata.clone()),
                 ..Options::default()
             };
-            let (engine, action) = (engine.clone(), Action::Event(event));
+            let (engine, action) = (engine.clone(), Operation::Event(event));
             let command = Command::new(engine, &context.limits, document?, action, options)?;
             commands.push(Arc::new(command));
         }

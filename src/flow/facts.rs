@@ -3,7 +3,7 @@
 use super::Documents;
 use super::queries::present;
 use crate::machine::OutcomeKind;
-use crate::store::unsettled::{self, Which, Why};
+use crate::store::unsettled::{self, Selection, Why};
 use crate::store::{clock, occurrences, parked};
 use crate::{IdOf, Metadata, Result, Time, Tx, Workflow, json};
 
@@ -84,7 +84,7 @@ impl<W: Workflow> Documents<W> {
     /// ```
     pub async fn unsettled(&self, limit: u32) -> Result<Vec<Unsettled<IdOf<W>>>> {
         let reader = self.0.context.reader().await?;
-        let entries = unsettled::open(&reader, W::NAME, Which::Oldest(limit.into())).await?;
+        let entries = unsettled::open(&reader, W::NAME, Selection::Oldest(limit.into())).await?;
         let decode = |(id, entry): (i64, unsettled::Entry)| {
             Some(Unsettled {
                 id,
@@ -118,7 +118,7 @@ pub(crate) async fn resolve_fact(
     let resolution = serde_json::json!({ "who": who, "why": why });
     let (session, limit) = (tx.session(), tx.context().limits.payload_bytes);
     let resolution = json::to_string("the bytes of a resolution", &resolution, limit)?;
-    let Some((_, entry)) = unsettled::open(session, workflow, Which::WithId(id))
+    let Some((_, entry)) = unsettled::open(session, workflow, Selection::WithId(id))
         .await?
         .pop()
     else {

@@ -41,7 +41,7 @@ pub type DeadLetter<Id> = Failing<Id>;
 
 /// Which to list.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Which {
+pub(crate) enum FailingKind {
     Dead,
     StillTried,
     Both,
@@ -94,7 +94,7 @@ impl FailingId {
 pub(crate) async fn list(
     session: &Session,
     workflow: &str,
-    which: Which,
+    which: FailingKind,
     after: Option<&str>,
     limit: u32,
 ) -> Result<Vec<Failing<String>>> {
@@ -111,7 +111,7 @@ pub(crate) async fn list(
             .as_ref()
             .filter(|after| after.queue == *queue)
             .map(|after| after.document.clone());
-        let from = if which == Which::Dead && TimerKind::of_queue(queue).is_none() {
+        let from = if which == FailingKind::Dead && TimerKind::of_queue(queue).is_none() {
             NEVER
         } else {
             0
@@ -121,12 +121,13 @@ pub(crate) async fn list(
                 backlog::with_errors(session, queue, from, last.as_deref(), PAGE.into()).await?;
             // Describing an effect takes queries, and there may be very many dead ones to pass over.
             let is_passed_over =
-                |entry: &Entry| which == Which::StillTried && entry.due_micros == NEVER;
+                |entry: &Entry| which == FailingKind::StillTried && entry.due_micros == NEVER;
             for entry in rows.iter().filter(|entry| !is_passed_over(entry)) {
                 if listed.len() < limit as usize {
                     let items = describe(session, workflow, entry).await?.into_iter();
                     listed.extend(items.filter(|item| {
-                        which == Which::Both || item.next_try.is_none() == (which == Which::Dead)
+                        which == FailingKind::Both
+                            || item.next_try.is_none() == (which == FailingKind::Dead)
                     }));
                 }
             }
@@ -298,15 +299,15 @@ pub(crate) async fn mend(
 impl<W: Workflow> Documents<W> {
     /// Up to `limit` dead letters: effects, and then timers.
     pub async fn dead_letters(&self, limit: u32) -> Result<Vec<DeadLetter<IdOf<W>>>> {
-        self.list_failing(Which::Dead, limit).await
+        self.list_failing(FailingKind::Dead, limit).await
     }
 
     /// Up to `limit` effects and timers whose last try went wrong, and that will be tried again.
     pub async fn failing(&self, limit: u32) -> Result<Vec<Failing<IdOf<W>>>> {
-        self.list_failing(Which::StillTried, limit).await
+        self.list_failing(FailingKind::StillTried, limit).await
     }
 
-    async fn list_failing(&self, which: Which, limit: u32) -> Result<Vec<Failing<IdOf<W>>>> {
+    async fn list_failing(&self, which: FailingKind, limit: u32) -> Result<Vec<Failing<IdOf<W>>>> {
         let listed = list(&self.0.context.reader().await?, W::NAME, which, None, limit).await?;
         let typed = listed.into_iter().filter_map(|item| self.typed(item));
         Ok(typed.take(limit as usize).collect())
@@ -379,7 +380,7 @@ impl<W: Workflow> Documents<W> {
             let page = list(
                 &self.0.context.reader().await?,
                 W::NAME,
-                Which::Both,
+                FailingKind::Both,
                 after.as_deref(),
                 10 * PAGE,
             )

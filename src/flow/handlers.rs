@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::Documents;
 use crate::engine::channels::StoredTransition;
-use crate::engine::command::{Action, Command, Options, Origin};
+use crate::engine::command::{Command, Operation, Options, Origin};
 use crate::engine::nested::Unattended;
 use crate::engine::{Engine, document_id, stored_event};
 use crate::store::outbox::Pending;
@@ -137,7 +137,7 @@ impl<W: Workflow> NextCommand<W> {
             Engine::<To>::of(&self.context.registry)?,
             &self.context.limits,
         );
-        let command = Command::new(engine, limits, document?, Action::Event(event), options)?;
+        let command = Command::new(engine, limits, document?, Operation::Event(event), options)?;
         let too_late = |_| Error::Misuse("a handler has to answer before it returns".into());
         self.sender.send(Arc::new(command)).map_err(too_late)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::Documents;
-use crate::engine::command::{Action, Origin};
+use crate::engine::command::{Operation, Origin};
 use crate::engine::plan::ParkedRequest;
 use crate::machine::OutcomeKind;
 use crate::queue::{Claim, ClaimEnd, Handler, Work};
@@ -200,9 +200,10 @@ impl<W: Workflow> ParkedCommands<W> {
     async fn fire(&self, entry: &Entry, is_overdue: bool, has_key: bool) -> Result<OutcomeOf<W>> {
         let request: ParkedRequest = json::from_str("a parked command", &entry.request)?;
         let document = self.0.0.engine.table.decode_id(&entry.id.document);
-        let mut command = self
-            .0
-            .command(document, Action::Event(request.event::<W>(&entry.event)?));
+        let mut command = self.0.command(
+            document,
+            Operation::Event(request.event::<W>(&entry.event)?),
+        );
         let options = &mut command.options;
         options.key = request.key.filter(|_| has_key).map(Into::into);
         (options.owner, options.version) = (request.owner.map(Into::into), request.version);

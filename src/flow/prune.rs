@@ -254,7 +254,7 @@ impl<W: Workflow> Documents<W> {
                 .await?;
             if !with_pending_work::<W>(session, &[text]).await?.is_empty() {
                 return cannot("it has effects to deliver or parked commands");
-            } else if !unsettled::open(session, W::NAME, unsettled::Which::OfDocument(text))
+            } else if !unsettled::open(session, W::NAME, unsettled::Selection::OfDocument(text))
                 .await?
                 .is_empty()
             {

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 
 use super::Documents;
 use super::parked::ParkedCommands;
-use crate::engine::command::Action;
+use crate::engine::command::Operation;
 use crate::engine::{Engine, stored_event};
 use crate::machine::StateMachine;
 use crate::queue::{Claim, ClaimEnd, Handler, MAX_PANICS, Work, storable};
@@ -166,7 +166,7 @@ impl<W: Workflow> TimerQueue<W> {
             }
         }
         let is_fact = engine.binding.workflow.occurrence(&event).is_some();
-        let action = Action::Timer {
+        let action = Operation::Timer {
             event,
             kind,
             seen: timer.clone(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Documents;
-use crate::engine::command::{Action, Scheduling};
+use crate::engine::command::{Operation, Scheduling};
 use crate::engine::{Via, document_id};
 use crate::machine::{Graph, OutcomeKind, StateMachine};
 use crate::store::timers::{TimerKind, Timers};
@@ -103,7 +103,7 @@ impl<W: Workflow> Documents<W> {
         Fire::new(
             Via::Pool(self.0.clone()),
             document_id::<W>(id),
-            Action::Schedule(scheduling),
+            Operation::Schedule(scheduling),
         )
     }
 
@@ -142,7 +142,7 @@ impl<W: Workflow> Documents<W> {
         to: Deadline,
         only_in: Option<W::State>,
     ) -> Result<bool> {
-        let action = Action::MoveTimer {
+        let action = Operation::MoveTimer {
             name: name.to_owned(),
             to,
             only_in,

@@ -5,7 +5,7 @@ use sea_orm::{
 };
 
 use super::{Documents, DryRun};
-use crate::engine::command::Action;
+use crate::engine::command::Operation;
 use crate::engine::{ColumnOf, EventOf, Prediction, Via};
 use crate::machine::{Graph, StateMachine};
 use crate::store::documents::{Found, Table, position};
@@ -250,12 +250,12 @@ impl<W: Workflow> Untyped for Documents<W> {
         metadata: Metadata,
     ) -> Result<UntypedOutcome> {
         let action = match intervention {
-            Intervention::Fire(name, data) => Action::Event(event::<W>(name, data)?),
-            Intervention::Force { from, to } => Action::Force {
+            Intervention::Fire(name, data) => Operation::Event(event::<W>(name, data)?),
+            Intervention::Force { from, to } => Operation::Force {
                 from: W::State::STATES[from],
                 to: W::State::STATES[to],
             },
-            Intervention::MoveTimer { name, at } => Action::MoveTimer {
+            Intervention::MoveTimer { name, at } => Operation::MoveTimer {
                 name: name.to_owned(),
                 to: crate::Deadline::At(at),
                 only_in: None,

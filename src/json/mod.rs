@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub(crate) use self::columns::columns;
 pub(crate) use self::event::{event_data, event_from_data, event_from_str};
-use self::serializer::{Fault, MAX_DEPTH};
+use self::serializer::{MAX_DEPTH, Unwritable};
 use self::tree::Node;
 pub(crate) use self::unknown_fields::decode_whole;
 use crate::{Error, Result};
@@ -80,7 +80,7 @@ pub(crate) fn object_for_listing(json: &str) -> serde_json::Map<String, Value> {
 
 fn to_tree(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Node> {
     serializer::to_node(value, 0).map_err(|fault| match fault {
-        Fault::TooDeep => Error::Limit {
+        Unwritable::TooDeep => Error::Limit {
             what: "the levels of nesting in JSON",
             min: 0,
             max: MAX_DEPTH,

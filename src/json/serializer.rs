@@ -22,7 +22,7 @@ const LITERALS: [&str; 2] = [
 ];
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum Unwritable {
     #[error("it is nested more than {MAX_DEPTH} deep")]
     TooDeep,
     #[error("it holds {0}, which JSON has no number for")]
@@ -35,13 +35,13 @@ pub(super) enum Fault {
     Custom(String),
 }
 
-impl ser::Error for Fault {
+impl ser::Error for Unwritable {
     fn custom<T: Display>(message: T) -> Self {
         Self::Custom(message.to_string())
     }
 }
 
-type Result<T = Node> = std::result::Result<T, Fault>;
+type Result<T = Node> = std::result::Result<T, Unwritable>;
 
 /// `depth` counts the lists and objects around `value`.
 pub(super) fn to_node<T: Serialize + ?Sized>(value: &T, depth: usize) -> Result {
@@ -57,7 +57,7 @@ pub(super) fn to_node<T: Serialize + ?Sized>(value: &T, depth: usize) -> Result 
 fn deeper(depth: usize) -> Result<usize> {
     (depth < MAX_DEPTH)
         .then_some(depth + 1)
-        .ok_or(Fault::TooDeep)
+        .ok_or(Unwritable::TooDeep)
 }
 
 /// Reads JSON text with its numbers exact, which a `serde_json::Value` may not keep.
@@ -96,7 +96,7 @@ fn float(value: f64, spell: impl FnOnce() -> Canonical) -> Result {
     if value.is_finite() {
         Ok(Node::Number(spell().into()))
     } else {
-        Err(Fault::NotFinite(value))
+        Err(Unwritable::NotFinite(value))
     }
 }
 
@@ -136,7 +136,7 @@ macro_rules! integers {
 
 impl ser::Serializer for Serializer {
     type Ok = Node;
-    type Error = Fault;
+    type Error = Unwritable;
     type SerializeSeq = List;
     type SerializeTuple = List;
     type SerializeTupleStruct = List;
@@ -289,7 +289,7 @@ macro_rules! lists {
     ($($kind:ident: $method:ident),+) => {$(
         impl ser::$kind for List {
             type Ok = Node;
-            type Error = Fault;
+            type Error = Unwritable;
 
             fn $method<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
                 self.parts.push(to_node(value, self.depth)?);
@@ -308,7 +308,7 @@ lists!(SerializeTupleStruct: serialize_field, SerializeTupleVariant: serialize_f
 
 impl ser::SerializeMap for Object {
     type Ok = Node;
-    type Error = Fault;
+    type Error = Unwritable;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<()> {
         let name = match to_node(key, self.depth)? {
@@ -318,14 +318,14 @@ impl ser::SerializeMap for Object {
                 written: serde_json::to_string(key)?.into(),
                 compared: Some(number.compared),
             },
-            _ => return Err(Fault::Key),
+            _ => return Err(Unwritable::Key),
         };
         self.parts.push((name, Node::Null));
         Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<()> {
-        self.parts.last_mut().ok_or(Fault::Key)?.1 = to_node(value, self.depth)?;
+        self.parts.last_mut().ok_or(Unwritable::Key)?.1 = to_node(value, self.depth)?;
         Ok(())
     }
 
@@ -336,7 +336,7 @@ impl ser::SerializeMap for Object {
 
 impl ser::SerializeStructVariant for Object {
     type Ok = Node;
-    type Error = Fault;
+    type Error = Unwritable;
 
     fn serialize_field<T: Serialize + ?Sized>(
         &mut self,
@@ -361,7 +361,7 @@ enum Struct {
 
 impl ser::SerializeStruct for Struct {
     type Ok = Node;
-    type Error = Fault;
+    type Error = Unwritable;
 
     fn serialize_field<T: Serialize + ?Sized>(
         &mut self,

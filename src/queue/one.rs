@@ -18,7 +18,7 @@ pub(crate) struct OneClaim {
 }
 
 /// Work that has run, and whose result has yet to be stored.
-pub(crate) struct Handled {
+pub(crate) struct FinishedWork {
     claim: Claim,
     result: WorkResult,
 }
@@ -57,8 +57,8 @@ impl OneClaim {
         }))
     }
 
-    pub async fn handle(self) -> Handled {
-        Handled {
+    pub async fn handle(self) -> FinishedWork {
+        FinishedWork {
             claim: self.claim,
             result: self.work.await,
         }
@@ -82,7 +82,7 @@ async fn describe(context: &Arc<Context>, Claim { queue, entry, .. }: &Claim) ->
     Ok(format!("{workflow} {} {item}", entry.document))
 }
 
-impl Handled {
+impl FinishedWork {
     pub fn end(&self) -> &ClaimEnd {
         &self.result.end
     }

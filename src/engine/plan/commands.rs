@@ -9,7 +9,7 @@ use super::rows::Access;
 use super::{Checkpoint, Plan, Stop};
 use crate::Result;
 use crate::engine::channels::Moved;
-use crate::engine::command::{Action, Command, Origin};
+use crate::engine::command::{Command, Operation, Origin};
 use crate::engine::request::Answer;
 use crate::engine::{Outcome, OutcomeOf, RowOf, Workflow};
 use crate::machine::{OutcomeKind, StateMachine};
@@ -62,10 +62,10 @@ impl Plan<'_> {
             table.has_triggers.want();
         }
         let timers = match command.action {
-            Action::Timer { kind, .. } => Some(kind),
-            Action::Schedule(_) => Some(timers::TimerKind::Scheduled),
-            Action::MoveTimer { .. } | Action::Adopt => Some(timers::TimerKind::Timeout),
-            Action::Event(_) | Action::Force { .. } | Action::FollowApply(_) => None,
+            Operation::Timer { kind, .. } => Some(kind),
+            Operation::Schedule(_) => Some(timers::TimerKind::Scheduled),
+            Operation::MoveTimer { .. } | Operation::Adopt => Some(timers::TimerKind::Timeout),
+            Operation::Event(_) | Operation::Force { .. } | Operation::FollowApply(_) => None,
         };
         let needs = (command.occurrence.clone().map(Need::Occurrence).into_iter())
             .chain(command.sequence.map(|_| Need::Summary))
@@ -298,7 +298,7 @@ fn refused_request<W: Workflow>(
     outcome: &OutcomeOf<W>,
     at_micros: i64,
 ) -> Result<Option<refusals::RefusedRequest>> {
-    let (Outcome::Refused { reason, state, .. }, Action::Event(_), None) =
+    let (Outcome::Refused { reason, state, .. }, Operation::Event(_), None) =
         (outcome, &command.action, &command.occurrence)
     else {
         return Ok(None);

@@ -18,7 +18,7 @@ use super::Link;
 use super::cache::{Memory, Need, Undecided};
 use super::timers::TimerChanges;
 use super::trail::Trail;
-use crate::engine::command::{Action, Command, Scheduling};
+use crate::engine::command::{Command, Operation, Scheduling};
 use crate::engine::{Binding, Compensation, EventOf, Outcome, OutcomeOf, RowOf, Workflow};
 use crate::machine::{OutcomeKind, StateMachine, Verdict};
 use crate::store::history::Cause;
@@ -112,7 +112,7 @@ pub(super) fn decide<W: Workflow>(
     };
     // The outcome is decided. What follows works out what it does to the document's timers.
     let fired = match &command.action {
-        Action::Timer { kind, seen, .. } if command.is_used_up_by(decision.outcome.kind()) => {
+        Operation::Timer { kind, seen, .. } if command.is_used_up_by(decision.outcome.kind()) => {
             Some((*kind, seen))
         }
         _ => None,
@@ -177,8 +177,8 @@ impl<W: Workflow> Judge<'_, W> {
             return changed();
         }
         match command.action {
-            Action::Event(ref event) => self.event(event, Cause::Command, is_visible),
-            Action::Timer {
+            Operation::Event(ref event) => self.event(event, Cause::Command, is_visible),
+            Operation::Timer {
                 ref event,
                 kind,
                 ref seen,
@@ -189,23 +189,25 @@ impl<W: Workflow> Judge<'_, W> {
                     self.event(event, Cause::Command, is_visible)
                 }
             },
-            Action::Force { from, to } if state == from => {
+            Operation::Force { from, to } if state == from => {
                 self.transition(row.clone(), to, Cause::Force)
             }
-            Action::Force { to, .. } if state == to => Ok(self.already_done()),
-            Action::MoveTimer {
+            Operation::Force { to, .. } if state == to => Ok(self.already_done()),
+            Operation::MoveTimer {
                 ref name,
                 to,
                 only_in,
             } if only_in.is_none_or(|only| only == state) => {
                 Ok(self.timers_only(timers.move_timer(name, to)?))
             }
-            Action::Force { .. } | Action::MoveTimer { .. } => changed(),
-            Action::Schedule(ref scheduling) => Ok(self.timers_only(timers.schedule(scheduling)?)),
-            Action::FollowApply(ref planned) => {
+            Operation::Force { .. } | Operation::MoveTimer { .. } => changed(),
+            Operation::Schedule(ref scheduling) => {
+                Ok(self.timers_only(timers.schedule(scheduling)?))
+            }
+            Operation::FollowApply(ref planned) => {
                 Ok(self.timers_only(timers.follow_apply(planned.model())?))
             }
-            Action::Adopt => Ok(self.timers_only(timers.adopt(|timeout| {
+            Operation::Adopt => Ok(self.timers_only(timers.adopt(|timeout| {
                 let past = self.past(&W::State::timeout_event(timeout.event), "")?;
                 Ok(past
                     .trail

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use tracing::Instrument;
 
 use super::{Checkpoint, Plan, Stop};
-use crate::engine::command::{Action, Command, Options};
+use crate::engine::command::{Command, Operation, Options};
 use crate::engine::deadlines::declared;
 use crate::engine::request::{Request, UserSql};
 use crate::engine::{Abort, Change, Deadline, Workflow};
@@ -173,7 +173,7 @@ impl<W: Workflow> Apply for PlannedTransition<W> {
         }
         let (document, action) = (
             self.command.document.clone(),
-            Action::FollowApply(row.clone()),
+            Operation::FollowApply(row.clone()),
         );
         let command = Command::new(engine.clone(), limits, document, action, Options::default())?;
         Ok(Some(Arc::new(command)))

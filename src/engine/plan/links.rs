@@ -7,7 +7,7 @@ use sea_orm::{EntityTrait, IdenStatic, PrimaryKeyTrait};
 
 use super::rows::Access;
 use super::{Plan, Stop};
-use crate::engine::command::{Action, Command, Options, Origin};
+use crate::engine::command::{Command, Operation, Options, Origin};
 use crate::engine::create::Create;
 use crate::engine::request::Answer;
 use crate::engine::{ActiveOf, Engine, EventOf, IdOf, Workflow, document_id};
@@ -37,7 +37,7 @@ impl<Refusal: Send + Sync + 'static> Link<Refusal> {
                 engine,
                 plan.limits,
                 document?,
-                Action::Event(event),
+                Operation::Event(event),
                 options,
             )?;
             let event = command.action.name();

@@ -94,7 +94,7 @@ pub(crate) fn insert(dialect: &dyn Dialect, entries: Vec<Entry>) -> Vec<Sql> {
 }
 
 /// Which of the open entries to read.
-pub(crate) enum Which<'a> {
+pub(crate) enum Selection<'a> {
     Oldest(i64),
     /// After this id, at most this many.
     After(i64, i64),
@@ -129,14 +129,14 @@ pub(crate) async fn count_open(session: &Session, workflow: &str) -> Result<i64>
 pub(crate) async fn open(
     session: &Session,
     workflow: &'static str,
-    which: Which<'_>,
+    which: Selection<'_>,
 ) -> Result<Vec<(i64, Entry)>> {
     let mut select = select_open(&format!("id, {}", COLUMNS[1..8].join(", ")), workflow);
     select.append(match which {
-        Which::Oldest(limit) => sql!(" ORDER BY id LIMIT ?", limit),
-        Which::After(id, limit) => sql!(" AND id > ? ORDER BY id LIMIT ?", id, limit),
-        Which::WithId(id) => sql!(" AND id = ?", id),
-        Which::OfDocument(document) => sql!(" AND document = ?", document),
+        Selection::Oldest(limit) => sql!(" ORDER BY id LIMIT ?", limit),
+        Selection::After(id, limit) => sql!(" AND id > ? ORDER BY id LIMIT ?", id, limit),
+        Selection::WithId(id) => sql!(" AND id = ?", id),
+        Selection::OfDocument(document) => sql!(" AND document = ?", document),
     });
     let entries = session.read(select, |row| {
         let id = row.get()?;

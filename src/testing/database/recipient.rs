@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::watched::Watched;
 use super::world::World;
-use crate::engine::command::Action;
+use crate::engine::command::Operation;
 use crate::store::DocumentId;
 use crate::testing::fallible::Fallible;
 use crate::testing::search::command::{DrawnCommand, Identity};
@@ -58,7 +58,7 @@ where
                 Ok(documents) => documents,
                 Err(error) => return TaskReply::new(ReplyKind::Broken, error.to_string()),
             };
-            let mut fire = documents.command(id, Action::Event(envelope.command.value()));
+            let mut fire = documents.command(id, Operation::Event(envelope.command.value()));
             fire.options.version = envelope.command.version;
             TaskReply::of_fired(&fire.key(KEY_SOURCE, envelope.key).await)
         })

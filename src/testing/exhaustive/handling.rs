@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::message::Message;
 use super::snapshot::{Calls, Snapshot};
-use crate::engine::command::{Action, Options, Origin};
+use crate::engine::command::{Operation, Options, Origin};
 use crate::engine::{Engine, document_id};
 use crate::machine::OutcomeKind;
 use crate::testing::fallible::Fallible;
@@ -126,7 +126,7 @@ impl Handling {
         options: Options,
     ) -> Result<OutcomeOf<W>> {
         let id = document_id::<W>(id)?.text;
-        let action = Action::Event(event);
+        let action = Operation::Event(event);
         let name = action.name();
         let fired = self.snapshot.0.fire::<W>(&id, action, options);
         let outcome = TaskReply::of_fired(&fired).brief;

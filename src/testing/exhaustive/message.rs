@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::rc::Rc;
 
-use crate::engine::command::{Action, Options};
+use crate::engine::command::{Operation, Options};
 use crate::engine::{Engine, document_id};
 use crate::machine::{OutcomeKind, StateMachine};
 use crate::testing::memory::simulation::{ONE_OFF_KEYS, Simulation};
@@ -70,7 +70,7 @@ impl Message {
                     key: Some((ONE_OFF_KEYS, "message").into()),
                     ..Options::default()
                 };
-                let fired = simulation.fire::<W>(&id, Action::Event(event.clone()), options);
+                let fired = simulation.fire::<W>(&id, Operation::Event(event.clone()), options);
                 Arrival {
                     reply: TaskReply::of_fired(&fired),
                     outcome: fired

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::tables::{Address, EffectQueue, MemoryRow, QueuedEffect, Records, Tables};
 use super::workflow::{AnyWorkflow, MakeRow, command};
 use crate::engine::Engine;
-use crate::engine::command::{Action, Options};
+use crate::engine::command::{Operation, Options};
 use crate::engine::plan::cache::{Cache, Lazy, LockedRow, Slot};
 use crate::engine::plan::{Hooks, Judged, Plan, Stop};
 use crate::engine::request::{Answer, Request};
@@ -116,7 +116,7 @@ impl Simulation {
     pub fn fire<W: Workflow>(
         &mut self,
         document: &str,
-        action: Action<W>,
+        action: Operation<W>,
         options: Options,
     ) -> Result<OutcomeOf<W>> {
         self.rules.workflow(W::NAME)?;

@@ -9,7 +9,7 @@ use sea_orm::{IdenStatic, ModelTrait};
 use super::simulation::{Rules, Simulation};
 use super::tables::{Address, MemoryRow, Records};
 use crate::engine::Engine;
-use crate::engine::command::{Action, Options};
+use crate::engine::command::{Operation, Options};
 use crate::machine::{Graph, StateMachine};
 use crate::store::probe::SqlPoint;
 use crate::store::value_text;
@@ -59,7 +59,7 @@ where
         let mut start = Simulation::starting_now(rules);
         start.insert(engine.table.clone(), Arc::new(row))?;
         // This arms the timeouts of the row's state.
-        _ = start.fire::<W>(&id, Action::Adopt, Options::default())?;
+        _ = start.fire::<W>(&id, Operation::Adopt, Options::default())?;
         source.document = id.to_string();
         Ok(Self {
             engine,
@@ -105,7 +105,8 @@ where
                     version: command.version,
                     ..Options::default()
                 };
-                let fired = simulation.fire::<W>(&self.id, Action::Event(command.value()), options);
+                let fired =
+                    simulation.fire::<W>(&self.id, Operation::Event(command.value()), options);
                 return (String::new(), Some(TaskReply::of_fired(&fired)));
             }
             ProcessTask::Work(row) | ProcessTask::Redo(row) if row.queue == TIMERS => {

@@ -7,7 +7,7 @@ use sea_orm::{ActiveModelTrait, ColumnTrait, Iterable, TryIntoModel, Value};
 use uuid::Uuid;
 
 use crate::engine::Engine;
-use crate::engine::command::{Action, Command, Options, Origin};
+use crate::engine::command::{Command, Operation, Options, Origin};
 use crate::engine::plan::{Judged, ParkedRequest};
 use crate::engine::request::{Answer, Request};
 use crate::flow::timer_queue::event_of;
@@ -60,7 +60,7 @@ impl<W: Workflow> AnyWorkflow for Arc<Engine<W>> {
         let is_fact = self.binding.workflow.occurrence(&event).is_some();
         let kind = timers.kind;
         let seen = timer.clone();
-        let action = Action::Timer { event, kind, seen };
+        let action = Operation::Timer { event, kind, seen };
         Ok((
             command(self, document, action, Options::default())?,
             is_fact,
@@ -69,7 +69,7 @@ impl<W: Workflow> AnyWorkflow for Arc<Engine<W>> {
 
     fn parked_command(&self, entry: &parked::Entry, is_overdue: bool) -> Result<Arc<dyn Request>> {
         let request: ParkedRequest = json::from_str("a parked command", &entry.request)?;
-        let event = Action::Event(request.event::<W>(&entry.event)?);
+        let event = Operation::Event(request.event::<W>(&entry.event)?);
         let id = entry.id.clone();
         let options = Options {
             key: request.key.map(Into::into),
@@ -88,7 +88,7 @@ impl<W: Workflow> AnyWorkflow for Arc<Engine<W>> {
 pub(crate) fn command<W: Workflow>(
     engine: &Arc<Engine<W>>,
     document: &str,
-    action: Action<W>,
+    action: Operation<W>,
     options: Options,
 ) -> Result<Arc<dyn Request>> {
     let document = engine.table.decode_id(document)?;

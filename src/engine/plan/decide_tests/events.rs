@@ -38,7 +38,7 @@ fn the_owner_and_the_version_are_checked_first() {
             version,
             ..Options::default()
         };
-        let decision = try_judge(&document, Action::Event(Cancel), options).unwrap();
+        let decision = try_judge(&document, Operation::Event(Cancel), options).unwrap();
         assert_eq!(
             decision.outcome.kind(),
             kind,
@@ -69,7 +69,7 @@ fn the_rules_refuse_emit_and_pick_the_target() {
     for target in [None, Some(Paid)] {
         let result = try_judge(
             &document(Shipped),
-            Action::Event(Return(target)),
+            Operation::Event(Return(target)),
             Options::default(),
         );
         assert!(matches!(result, Err(Error::Misuse(_))));
@@ -96,7 +96,7 @@ fn an_occurrence_happens_once_and_a_new_one_is_never_done() {
 
 #[test]
 fn a_new_occurrence_is_early_until_its_document_has_been_where_it_is_legal() {
-    let mut hold = command(Action::Event(Hold), Options::default());
+    let mut hold = command(Operation::Event(Hold), Options::default());
     hold.occurrence = Some("second hold".into());
     let kind = |document| with_needs(&document, &hold).0.unwrap().outcome.kind();
     assert_eq!(kind(after(&[])), Kind::TooEarly);
@@ -115,7 +115,7 @@ fn the_past_is_read_only_for_an_event_with_no_edge() {
     for (event, is_needed) in [(Cancel, false), (Pay(None), false), (Expire, true)] {
         let (_, needs) = with_needs(
             &document(Paid),
-            &command(Action::Event(event), Options::default()),
+            &command(Operation::Event(event), Options::default()),
         );
         assert_eq!(matches!(needs[..], [Need::Past(..)]), is_needed);
         assert_eq!(needs.is_empty(), !is_needed);

@@ -12,7 +12,7 @@ use sea_orm::{DeriveActiveEnum, EnumIter};
 use super::cache::Undecided;
 use super::cache::{Memory, Need};
 use super::decide::{Decision, Document, decide};
-use crate::engine::command::{Action, Command, Options};
+use crate::engine::command::{Command, Operation, Options};
 use crate::engine::{Engine, Step, Workflow};
 use crate::store::history::{Cause, Tally};
 use crate::store::{DocumentId, offline_dialect};
@@ -177,7 +177,7 @@ fn after(path: &[(&str, State)]) -> Stored {
     document
 }
 
-fn command(action: Action<Orders>, options: Options) -> Command<Orders> {
+fn command(action: Operation<Orders>, options: Options) -> Command<Orders> {
     let engine = Engine::register(&Registry::new(offline_dialect()), Orders).unwrap();
     let id = DocumentId::new([1_i64.into()]).unwrap();
     let key = Some(("test", 1).into());
@@ -193,7 +193,7 @@ fn command(action: Action<Orders>, options: Options) -> Command<Orders> {
 
 fn try_judge(
     document: &Stored,
-    action: Action<Orders>,
+    action: Operation<Orders>,
     options: Options,
 ) -> Result<Decision<Orders>> {
     with_needs(document, &command(action, options)).0
@@ -222,10 +222,10 @@ fn with_needs(
     }
 }
 
-fn judge(document: &Stored, action: Action<Orders>) -> Decision<Orders> {
+fn judge(document: &Stored, action: Operation<Orders>) -> Decision<Orders> {
     try_judge(document, action, Options::default()).unwrap()
 }
 
 fn fire(document: &Stored, event: Event) -> Decision<Orders> {
-    judge(document, Action::Event(event))
+    judge(document, Operation::Event(event))
 }

@@ -68,7 +68,7 @@ fn a_force_is_guarded_and_resets_the_timer() {
         (Paid, Held, Shipped, (TimerKind::VersionChanged, Keep)),
     ] {
         assert_eq!(
-            summary(judge(&document(state), Action::Force { from, to })),
+            summary(judge(&document(state), Operation::Force { from, to })),
             expected
         );
     }
@@ -83,7 +83,7 @@ fn a_timeout_fires_only_when_due_and_for_the_visit_that_armed_it() {
         (Created, Some(0), true, (TimerKind::VersionChanged, Disarm)),
         (Paid, Some(0), false, (TimerKind::VersionChanged, Disarm)),
     ] {
-        let timeout = Action::Timer {
+        let timeout = Operation::Timer {
             event: Expire,
             kind: Timeout,
             seen: StoredTimer::new("expire", 0),
@@ -103,7 +103,7 @@ fn a_deadline_moves_only_in_its_state() {
         (Created, (TimerKind::Applied, Arm(minutes(2)))),
         (Paid, (TimerKind::VersionChanged, Keep)),
     ] {
-        let set = Action::MoveTimer {
+        let set = Operation::MoveTimer {
             name: "expire".into(),
             to: Deadline::After(minutes(2)),
             only_in: Some(Created),
@@ -129,7 +129,10 @@ fn adoption_arms_only_a_timer_that_is_missing_or_from_an_earlier_visit() {
         (Held, None, false, (TimerKind::AlreadyDone, Keep)),
     ] {
         assert_eq!(
-            summary(judge(&with_timer(state, due, is_outdated), Action::Adopt)),
+            summary(judge(
+                &with_timer(state, due, is_outdated),
+                Operation::Adopt
+            )),
             expected
         );
     }
