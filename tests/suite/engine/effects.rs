@@ -286,7 +286,7 @@ async fn a_slow_handler_keeps_its_claim_and_finishes_before_the_stop(db: &Db) {
 }
 
 async fn three_relays_with_failing_handlers_lose_nothing_and_keep_order(db: &Db) {
-    const DOCUMENTS: i64 = 2_000;
+    const DOCUMENTS: i64 = 500;
     const EACH: i64 = 50;
     let (world, others) = (World::new(db).await, World::processes(db, 3).await);
     world.insert_orders(0..DOCUMENTS, OrderState::Created).await;

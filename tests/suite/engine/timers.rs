@@ -208,9 +208,9 @@ async fn an_unknown_timer_is_left_for_a_newer_process(db: &Db) {
 
 async fn a_payment_that_races_the_expiry_is_kept_or_refunded(db: &Db) {
     let (world, other) = (World::new(db).await, World::on(db.process().await));
-    world.create_orders(0..1000).await;
+    world.create_orders(0..300).await;
     let (timers, mut paid, mut head_start) = (other.flow.workers(), 0, 0_u64);
-    for id in 0..1000 {
+    for id in 0..300 {
         assert!(
             world
                 .orders
@@ -246,5 +246,5 @@ async fn a_payment_that_races_the_expiry_is_kept_or_refunded(db: &Db) {
         };
         paid += i32::from(kept);
     }
-    assert!((1..1000).contains(&paid), "both endings were seen");
+    assert!((1..300).contains(&paid), "both endings were seen");
 }

@@ -44,8 +44,9 @@ async fn two_hundred_tries_have_one_winner(_: &Db, store: &Store) {
     assert!(matches!(results[..], [Ok(_)]), "{results:?}");
 
     results.remove(0).unwrap().release().await.unwrap();
+    // A try that gave up on a slow store may still take the lock, and then lets go of it.
     let lasting = locks.clone().lease(Duration::from_hours(1));
-    drop(lasting.acquire("a", NOW).await.unwrap());
+    drop(lasting.acquire("a", PATIENTLY).await.unwrap());
     drop(locks.acquire("a", PATIENTLY).await.unwrap());
 }
 
